@@ -1,0 +1,1 @@
+"""The engine: tensors, the nodes that they record, and the backward pass."""

@@ -1,0 +1,111 @@
+"""`Tensor.backward`: its checks, the gradients of leaves, and the release of earlier passes."""
+
+import itertools
+import threading
+from typing import Any
+
+from gradscope.autograd.conversion import plain_values
+from gradscope.autograd.handle import Handle, node_of
+from gradscope.autograd.leaves import owner_of
+from gradscope.autograd.mode import MODE
+from gradscope.autograd.node import Node
+from gradscope.autograd.propagation import plan, propagate
+from gradscope.autograd.record import numeric_array
+from gradscope.autograd.tape import Interceptors, Pass, conjugated
+from gradscope.backend import Array, device_of, module_of, to_device
+from gradscope.errors import ArgumentError, AutogradError
+from gradscope.ops.sources import LEAF
+
+_pass_number = itertools.count(1).__next__
+# Each thread releases only its own passes, so that two training loops do not cut each other's graphs.
+_this_thread = threading.local()
+_latest: Pass | None = None
+
+
+def latest_pass() -> Pass | None:
+    """The plan of the last `.backward()` in any thread, with no gradients."""
+    return _latest
+
+
+def seed_for(root: Node, grad: Any) -> Array:
+    """The gradient that a pass from `root` starts with, in the rules' convention."""
+    if grad is None:
+        if root.stored.size != 1:
+            raise ArgumentError(
+                f"backward() needs a scalar, and this tensor has shape {root.shape}. "
+                "Reduce it first (np.sum, np.mean), or pass the upstream gradient: backward(grad)."
+            )
+        if root.dtype.kind == "c":
+            raise ArgumentError("backward() needs a real loss. Use np.abs(z) or z.real, or pass backward(grad).")
+        return module_of(root.stored).ones(root.shape, root.dtype)
+    seed = to_device(numeric_array(plain_values(grad, "backward")), device_of(root.stored))
+    if seed.shape != root.shape:
+        raise ArgumentError(f"backward(grad) got shape {seed.shape}, and needs the tensor's own: {root.shape}.")
+    return conjugated(seed.astype(root.dtype))
+
+
+def run_recorded(run: Pass) -> None:
+    """Run a pass on plain arrays, for the open traces to clip and keep."""
+    tapes = MODE.get().tapes
+    intercept: Interceptors = {node: clip for tape in tapes for node, clip in tape.interceptors(run).items()}
+    try:
+        propagate(run, keep=bool(tapes), intercept=intercept)
+    finally:
+        # A pass that a rule broke off is what the user most wants to look at.
+        for tape in tapes:
+            tape.passes.append(run)
+
+
+def backward(handle: Handle, grad: Any) -> None:
+    root = node_of(handle)
+    if not root.needs_grad:
+        raise AutogradError(
+            "This tensor needs no gradient, so there is nothing to differentiate. Create the parameters with "
+            "gs.tensor(array, requires_grad=True), and compute the loss outside gs.no_grad() with no .detach() on "
+            "every path to them."
+        )
+    run = plan(root, seed_for(root, grad))
+    _refuse_stale(run)
+    _make_latest(run)
+    run_recorded(run)
+    # Every sum is formed before any is stored, so that an interrupt leaves no `.grad` half updated.
+    totals: dict[Any, Array] = {}
+    for node, inputs in zip(run.order, run.edges, strict=True):
+        if not inputs and (owner := owner_of(node)) and (g := run.gradient(node)) is not None:
+            before = totals.get(owner, owner.grad)
+            totals[owner] = module_of(g).array(g, order="C") if before is None else module_of(g).asarray(before + g)
+    for owner, total in totals.items():
+        owner.grad = total
+
+
+def _refuse_stale(run: Pass) -> None:
+    checked = set()
+    for node, inputs in zip(run.order, run.edges, strict=True):
+        if not node.passed:
+            continue
+        for parent in inputs:
+            if isinstance(parent, Node) and parent.needs_grad and parent not in checked:
+                checked.add(parent)
+                if (owner := owner_of(parent)) and owner.changed_since(parent):
+                    raise AutogradError(
+                        f"Backward reached a {node.op.name} from an earlier backward pass, and its parameter has been "
+                        "updated since. To carry a value between steps (an RNN's state, a running loss), "
+                        "cut it with .detach()."
+                    )
+
+
+def _make_latest(run: Pass) -> None:
+    """Release what the previous pass reached and this one does not.
+
+    Freeing the old graph only now that the new one exists also stops the allocator from returning its pages to the
+    system and faulting them in again at every step.
+    """
+    global _latest
+    number = _pass_number()
+    for node in run.order:
+        node.passed = number
+    for node in getattr(_this_thread, "order", ()):
+        if node.passed != number and node.op is not LEAF:
+            node.inputs = None
+    _this_thread.order = run.order
+    _latest = Pass(run.root, run.seed, run.order, run.edges)

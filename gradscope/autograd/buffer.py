@@ -1,0 +1,65 @@
+"""An array that is written in place while its earlier states stay recoverable."""
+
+from typing import NamedTuple
+
+from gradscope.backend import Array, copy_of
+from gradscope.ops.regions import Region
+
+
+class _Undo:
+    """What one write replaced. Entries point forward only, so those that no snapshot can reach are freed."""
+
+    __slots__ = ("following", "region", "replaced")
+    region: Region
+    replaced: Array
+
+    def __init__(self) -> None:
+        self.following: _Undo | None = None
+
+
+class Buffer:
+    __slots__ = ("_next_undo", "array", "frozen")
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+        # The array has been handed out whole, so a further write needs a new buffer.
+        self.frozen = False
+        self._next_undo: _Undo | None = None
+
+    def snapshot(self) -> "Snapshot":
+        if self._next_undo is None:
+            self._next_undo = _Undo()
+        return Snapshot(self, self._next_undo)
+
+    def write(self, region: Region, value: Array, *, add: bool) -> None:
+        undo = self._next_undo
+        replaced = None if undo is None else region.copy(self.array)
+        (region.add if add else region.set)(self.array, value)
+        if undo is not None:
+            undo.region, undo.replaced = region, replaced
+            undo.following = self._next_undo = _Undo()
+
+
+class Snapshot(NamedTuple):
+    """A buffer's contents at one moment."""
+
+    buffer: Buffer
+    undo: _Undo
+
+    @property
+    def is_current(self) -> bool:
+        return self.undo.following is None
+
+    def whole(self) -> Array:
+        """The contents, in an array that will never change."""
+        if self.is_current:
+            self.buffer.frozen = True
+            return self.buffer.array
+        later, undo = [], self.undo
+        while undo.following is not None:
+            later.append(undo)
+            undo = undo.following
+        array = copy_of(self.buffer.array)
+        for undo in reversed(later):
+            undo.region.set(array, undo.replaced)
+        return array

@@ -1,0 +1,66 @@
+"""Taking values out of the graph, which is refused where it would silently lose a gradient."""
+
+import sys
+from types import FrameType
+from typing import Any
+
+from gradscope.autograd.callstack import user_frame
+from gradscope.autograd.handle import Handle, node_of
+from gradscope.autograd.mode import MODE
+from gradscope.autograd.node import Node
+from gradscope.autograd.tape import Exit
+from gradscope.backend import Array
+from gradscope.errors import GraphCutError
+from gradscope.ops.sources import LEAF
+
+_REMEDIES = {
+    "array": "Use np.stack([a, b]) for np.array([a, b]), a @ t for a.dot(t), and np.zeros(shape, like=t) for a buffer "
+    "to write into; wrap a function that gradscope cannot see into with gs.custom_op",
+    "number": "Use np.exp(t) for math.exp(t), and np.zeros(shape, like=t) for a buffer to write into",
+    "buffer": "Make the buffer a tensor with np.zeros(shape, like=t) or np.zeros_like(t), or write buffer = buffer + t",
+}
+
+
+def take_value(handle: Handle, how: str) -> Array:
+    """A tensor's value, not to be changed. Open traces note the place, to explain a missing gradient."""
+    node = node_of(handle)
+    tapes = MODE.get().tapes
+    if tapes and node.needs_grad and not is_spent(node):
+        frame = user_frame(sys._getframe(1))
+        for tape in tapes:
+            tape.exits.append(Exit(node, how, frame.f_code, frame.f_lasti))
+    return node.value
+
+
+def plain_values(x: Any, how: str) -> Any:
+    """`x` with every tensor in it, at any depth of lists and tuples, replaced by its value."""
+    if isinstance(x, Handle):
+        return take_value(x, how)
+    if type(x) is list or type(x) is tuple:
+        return type(x)(plain_values(item, how) for item in x)
+    return x
+
+
+def is_spent(node: Node) -> bool:
+    """Whether `node` is a computed value that backward has already passed."""
+    return bool(node.passed) and node.op is not LEAF
+
+
+def _called_by_matplotlib() -> bool:
+    frame: FrameType | None = user_frame(sys._getframe(1))
+    return frame is not None and frame.f_globals.get("__name__", "").startswith(("matplotlib.", "mpl_toolkits."))
+
+
+def refuse_cut(x: Any, target: str) -> None:
+    """Raise if turning the tensors in `x` into a plain `target` ("array", "number" or "buffer") loses a gradient."""
+    if isinstance(x, list | tuple):
+        for item in x:
+            refuse_cut(item, target)
+    elif isinstance(x, Handle) and MODE.get().grad_enabled:
+        node = node_of(x)
+        if node.needs_grad and not is_spent(node) and not _called_by_matplotlib():
+            which = f"Tensor {node.label!r}" if node.label else "This tensor"
+            raise GraphCutError(
+                f"{which} needs a gradient, which a plain {target} would lose. {_REMEDIES[target]}. "
+                "To drop the gradient on purpose, use t.item(), t.numpy() or t.detach()."
+            )

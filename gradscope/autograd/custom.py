@@ -1,0 +1,143 @@
+"""Ops with a hand-written backward rule."""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradscope.autograd.conversion import plain_values
+from gradscope.autograd.handle import Handle, holds_tensor
+from gradscope.autograd.record import stacked
+from gradscope.autograd.tape import conjugated
+from gradscope.backend import Array, copy_of, device_of, is_array, resolve_device, to_device
+from gradscope.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from gradscope.ops.registry import Op
+
+
+class HandWritten:
+    """A user's forward and backward, run on private copies and held to their contract."""
+
+    def __init__(
+        self, forward: Callable[..., Any], backward: Callable[..., Any], name: str, cache: bool, device: str
+    ) -> None:
+        self.user_forward, self.user_backward = forward, backward
+        self.name, self.cache, self.device = name, cache, device
+
+    def _private(self, x: Any) -> Any:
+        return copy_of(to_device(x, self.device)) if is_array(x) or isinstance(x, np.generic) else x
+
+    def forward(self, *arrays: Array, keywords: Sequence[tuple[str, Any]] = ()) -> Any:
+        out = self.user_forward(*map(self._private, arrays), **dict(copy.deepcopy(keywords)))
+        if self.cache:
+            if not isinstance(out, tuple) or len(out) != 2:
+                raise ArgumentError(f"With cache=True, the forward of {self.name!r} must return (out, cache).")
+            out, cache = out
+        if not is_array(out) and not isinstance(out, np.generic | float | int | complex):
+            raise ArgumentTypeError(
+                f"The forward of {self.name!r} must return one array, not {type(out).__name__}. "
+                "Pass tensors as its arguments, and use cache=True if it returns (out, cache)."
+            )
+        out = copy_of(to_device(out, "gpu" if "gpu" in map(device_of, arrays) else "cpu"))
+        out = out[()] if out.ndim == 0 else out
+        return (out, _copied(cache)) if self.cache else out
+
+    def joint(
+        self,
+        g: Array,
+        out: Array,
+        *arrays: Array,
+        needs: Sequence[bool],
+        keywords: Sequence[tuple[str, Any]] = (),
+        cache: Any = None,
+    ) -> list[Array | None]:
+        if isinstance(out, Handle):
+            raise UnsupportedError(
+                f"The backward of custom op {self.name!r} works on plain arrays, so it cannot be differentiated "
+                "again. For higher orders, write the op in NumPy calls on tensors."
+            )
+        g = self._private(conjugated(g))
+        if self.cache:
+            shares = self.user_backward(g, _copied(cache))
+        else:
+            shares = self.user_backward(g, *map(self._private, (out, *arrays)), **dict(copy.deepcopy(keywords)))
+        shares = shares if isinstance(shares, tuple | list) else [shares]
+        if len(shares) != len(arrays):
+            raise ArgumentError(
+                f"The backward of {self.name!r} returned {len(shares)} gradient(s) for {len(arrays)} input(s). "
+                "Return a tuple with one for each, and None for those that have no gradient."
+            )
+        return [
+            self._checked(share, x, position) if needed and share is not None else None
+            for position, (share, x, needed) in enumerate(zip(shares, arrays, needs, strict=True))
+        ]
+
+    def _checked(self, share: Any, x: Array, position: int) -> Array:
+        share = copy_of(to_device(plain_values(share, self.name), device_of(x)))
+        if share.shape != x.shape:
+            raise ArgumentError(
+                f"The backward of {self.name!r} returned shape {share.shape} for input {position}, which has shape "
+                f"{x.shape}. Check for a missing transpose, or a missing sum over axes that were broadcast."
+            )
+        return conjugated(share)
+
+
+def _copied(cache: Any) -> Any:
+    """A cache with its arrays copied: hand-written rules often edit them in place, and may be run again."""
+    if type(cache) is tuple or type(cache) is list:
+        return type(cache)(map(_copied, cache))
+    if type(cache) is dict:
+        return {key: _copied(value) for key, value in cache.items()}
+    return copy_of(cache) if is_array(cache) else cache
+
+
+def make_custom_op(
+    forward: Callable[..., Any],
+    backward: Callable[..., Any],
+    name: str | None = None,
+    cache: bool = False,
+    device: str = "cpu",
+) -> Op:
+    """The `Op` for a user's pair of functions. Their keywords travel in its one parameter, `keywords`."""
+    if not callable(forward) or not callable(backward):
+        raise ArgumentTypeError("custom_op needs two functions: forward(*arrays) and backward(grad, out, *arrays).")
+    name = name or str(getattr(forward, "__name__", type(forward).__name__))
+    pair = HandWritten(forward, backward, name, cache, resolve_device(device))
+    return Op(name, pair.forward, joint=pair.joint, caches=cache, custom=True)
+
+
+def custom_op(
+    forward: Callable[..., Any],
+    backward: Callable[..., Any],
+    *,
+    name: str | None = None,
+    cache: bool = False,
+    device: str = "cpu",
+) -> Callable[..., Any]:
+    """Make a differentiable function from a forward and a hand-written backward rule.
+
+    `forward(*arrays)` returns one array, and `backward(grad, out, *arrays)` one gradient (or None) per input. With
+    `cache=True`, `forward` returns `(out, cache)` and the rule is `backward(grad, cache)`. Keywords go to `forward`,
+    and to `backward` unless it has a cache. Both get copies, as NumPy arrays unless `device="gpu"`.
+
+    >>> import gradscope as gs
+    >>> cube = gs.custom_op(lambda x: x**3, lambda grad, out, x: 3 * x**2 * grad, name="cube")
+    >>> x = gs.tensor(2.0, requires_grad=True)
+    >>> cube(x).backward()
+    >>> float(x.grad)
+    12.0
+    """
+    op = make_custom_op(forward, backward, name, cache, device)
+
+    @functools.wraps(forward, updated=())
+    def call(*operands: Any, **keywords: Any) -> Any:
+        operands = tuple(stacked(x) if holds_tensor(x) else x for x in operands)
+        if any(isinstance(x, Handle) for x in keywords.values()) and not holds_tensor(operands):
+            raise ArgumentTypeError(f"Pass tensors to {op.name!r} by position: keywords get no gradient.")
+        result = op(*operands, keywords=tuple(keywords.items())) if keywords else op(*operands)
+        if isinstance(result, Handle) and result._node.dtype.kind not in "fc":
+            result._node.needs_grad = False
+        return result
+
+    return call

@@ -1,0 +1,60 @@
+"""The state that `with` blocks set: whether gradients are recorded, the open traces, and the current scope."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from gradscope.autograd.callstack import Call, CallStack, user_frame
+from gradscope.autograd.tape import Tape
+from gradscope.errors import ArgumentTypeError
+
+
+class Mode(NamedTuple):
+    grad_enabled: bool = True
+    tapes: tuple[Tape, ...] = ()
+    # Function calls are followed only while a trace is open; scopes always are.
+    stack: CallStack | None = None
+    scope: Call | None = None
+
+
+MODE: ContextVar[Mode] = ContextVar("gradscope_mode", default=Mode())  # noqa: B039 (a Mode is immutable)
+
+
+@contextlib.contextmanager
+def changed_mode(**changes: Any) -> Iterator[None]:
+    token = MODE.set(MODE.get()._replace(**changes))
+    try:
+        yield
+    finally:
+        MODE.reset(token)
+
+
+def no_grad() -> "contextlib._GeneratorContextManager[None]":
+    """A context manager and decorator under which nothing needs a gradient and parameters may be written."""
+    return changed_mode(grad_enabled=False)
+
+
+def untraced(*, grad_enabled: bool = True) -> contextlib.AbstractContextManager[None]:
+    """Hide gradscope's own computations from the user's open traces."""
+    return changed_mode(grad_enabled=grad_enabled, tapes=(), stack=None)
+
+
+@contextlib.contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Group the nodes recorded inside under `name`. Also a decorator."""
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f'A scope\'s name must be a string, not {type(name).__name__}: gs.scope("encoder").')
+    mode, frame = MODE.get(), user_frame(sys._getframe())
+    outer = mode.stack.call_of(frame) if mode.stack else mode.scope
+    entry = Call(outer, name, True, frame.f_code, frame.f_lasti)
+    token = MODE.set(Mode(mode.grad_enabled, mode.tapes, mode.stack, entry))
+    if mode.stack:
+        mode.stack.calls[frame] = entry
+    try:
+        yield
+    finally:
+        MODE.reset(token)
+        if mode.stack and frame in mode.stack.calls:
+            mode.stack.calls[frame] = outer

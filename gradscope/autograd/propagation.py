@@ -1,0 +1,206 @@
+"""The backward pass proper: from a root's gradient to every node's."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradscope.autograd.buffer import Buffer
+from gradscope.autograd.handle import node_of, wrap
+from gradscope.autograd.mode import changed_mode, untraced
+from gradscope.autograd.node import NO_PARAMS, CachedInputs, Inputs, Node
+from gradscope.autograd.record import record
+from gradscope.autograd.tape import Interceptors, Pass, WriteGradient, conjugated
+from gradscope.backend import Array, copy_of, module_of
+from gradscope.errors import AutogradError
+from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM, surviving
+from gradscope.ops.registry import Op, Params
+from gradscope.ops.sources import IDENTITY, LEAF, cast
+
+_NOT_WANTED: Any = object()
+_serial = operator.attrgetter("serial")
+
+
+def plan(root: Node, seed: Array, *, first_serial: int = 0) -> Pass:
+    """A pass over the nodes that `root` depends on and that need a gradient, back to `first_serial`."""
+    order, seen = [root], {root}
+    for node in order:
+        if node.inputs is None:
+            raise AutogradError(
+                f"Backward reached a {node.op.name} from an earlier backward pass, whose graph has been released. "
+                "To carry a value between steps (an RNN's state, a running loss), cut it with .detach()."
+            )
+        for parent in node.inputs:
+            if parent.needs_grad and parent not in seen and parent.serial >= first_serial:  # type: ignore[union-attr]
+                seen.add(parent)  # type: ignore[arg-type]
+                order.append(parent)  # type: ignore[arg-type]
+    order.sort(key=_serial, reverse=True)
+    return Pass(root, seed, order, [node.inputs for node in order])  # type: ignore[misc]
+
+
+def plan_towards(root: Node, seed: Array, sources: Sequence[Node]) -> tuple[Pass, bool]:
+    """A pass over the paths from `sources` to `root`, and whether anything else that needs a gradient feeds it."""
+    full = plan(root, seed, first_serial=min(map(_serial, sources)))
+    on_path, fed_from_outside = set(sources), False
+    for node, inputs in zip(reversed(full.order), reversed(full.edges), strict=True):
+        if not on_path.isdisjoint(inputs):
+            on_path.add(node)
+        if node in on_path and not fed_from_outside:
+            fed_from_outside = any(parent.needs_grad and parent not in on_path for parent in inputs)
+    kept = [i for i, node in enumerate(full.order) if node in on_path]
+    edges = [() if full.order[i] in sources else full.edges[i] for i in kept]
+    return Pass(root, seed, [full.order[i] for i in kept], edges), fed_from_outside
+
+
+def fit(g: Array, like: Array) -> Array:
+    """Sum, broadcast and cast a rule's result to the shape and dtype of its input."""
+    shape = like.shape
+    if g.shape != shape:
+        extra = g.ndim - len(shape)
+        axes = tuple(i for i, n in enumerate(g.shape) if i < extra or (n != 1 and shape[i - extra] == 1))
+        if axes:
+            # Half precision would stall or overflow in the running sum.
+            g = (cast(g, np.float32) if g.dtype == np.float16 else g).sum(axes, keepdims=True)
+        if extra > 0:
+            g = g.reshape(g.shape[extra:])
+    if g.dtype != like.dtype:
+        g = cast(g.real if like.dtype.kind != "c" else g, like.dtype)
+    return g if g.shape == shape else np.broadcast_to(g, shape)
+
+
+def propagate(run: Pass, *, keep: bool, intercept: Interceptors | None = None, create_graph: bool = False) -> None:
+    """Fill `run.gradients`: for every node if `keep`, otherwise for those where the pass ends.
+
+    With `create_graph` the rules run on Tensors, so the gradients can be differentiated in turn.
+    """
+    pending: dict[Any, Any] = dict.fromkeys(run.order)
+    if run.order:
+        pending[run.root] = run.seed
+    kept = run.gradients
+    with np.errstate(all="ignore"):
+        for node, inputs in zip(run.order, run.edges, strict=True):
+            g = pending.pop(node)
+            if g is None:
+                continue
+            op = node.op
+            if intercept and node in intercept:
+                g = conjugated(intercept[node](conjugated(g.array if type(g) is Buffer else g)))
+            if not create_graph and (op is SETITEM or op is ADD_AT):
+                _through_write(node, inputs, g, pending, kept if keep else None)
+                continue
+            if type(g) is Buffer:
+                g = g.array
+            if keep or not inputs:
+                kept[node] = g
+                if not inputs:
+                    continue
+            if create_graph:
+                out, values = wrap(node), [wrap(x) if isinstance(x, Node) else x.value for x in inputs]
+            elif op is GETITEM:
+                _add_to_region(inputs[0], node.params["region"], g, pending)  # type: ignore[arg-type]
+                continue
+            else:
+                out, values = node.value, [x.value for x in inputs]
+            params = node.params
+            if type(inputs) is CachedInputs:
+                params = {**params, "cache": None if create_graph else inputs.cache}
+            rules = op.rules
+            shares = None if rules else _joint_shares(op, g, out, values, params, [x in pending for x in inputs])
+            for position, parent in enumerate(inputs):
+                total = pending.get(parent, _NOT_WANTED)
+                if total is _NOT_WANTED:
+                    continue
+                if shares is not None:
+                    share = shares[position]
+                else:
+                    rule = rules[position]
+                    share = rule and (rule(g, out, *values, **params) if params else rule(g, out, *values))
+                if share is None:
+                    continue
+                like = values[position]
+                if share.shape != like.shape or share.dtype is not like.dtype:
+                    share = fit(share, like)
+                pending[parent] = share if total is None else (total.array if type(total) is Buffer else total) + share
+
+
+def _buffer_for(node: Node, g: Any) -> Buffer:
+    """The gradient of `node` in memory that this pass owns and may change."""
+    if type(g) is Buffer:
+        return g
+    return Buffer(module_of(node.stored).zeros(node.shape, node.dtype) if g is None else copy_of(g))
+
+
+def _add_to_region(parent: Node, region: Any, g: Array, pending: dict[Any, Any]) -> None:
+    buffer = pending[parent] = _buffer_for(parent, pending[parent])
+    buffer.write(region, g, add=True)
+
+
+def _through_write(node: Node, inputs: Inputs, g: Any, pending: dict[Any, Any], kept: dict[Node, Any] | None) -> None:
+    """Split a write's gradient between the value written and the array before it, at the cost of the region."""
+    (base, source), region, buffer = inputs, node.params["region"], _buffer_for(node, g)
+    piece = region.copy(buffer.array)
+    if kept is not None:
+        kept[node] = WriteGradient(piece, buffer.snapshot())
+    if base in pending:
+        if node.op is SETITEM:
+            buffer.write(region, 0, add=False)
+        _accumulate(base, buffer, pending)
+    if source in pending:
+        share = surviving(piece, region, node.shape) if node.op is SETITEM else piece
+        _accumulate(source, fit(share, source.stored), pending)  # type: ignore[union-attr]
+
+
+def _accumulate(parent: Any, share: Any, pending: dict[Any, Any]) -> None:
+    total = pending[parent]
+    if total is not None:
+        share = (total.array if type(total) is Buffer else total) + (share.array if type(share) is Buffer else share)
+    pending[parent] = share
+
+
+def _joint_shares(
+    op: Op, g: Array, out: Array, values: Sequence[Array], params: Params, needs: Sequence[bool]
+) -> Sequence[Array | None]:
+    if op.joint is not None:
+        return op.joint(g, out, *values, needs=needs, **params)
+    assert op.expand is not None
+    create_graph = hasattr(out, "__gradscope_apply__")
+    with changed_mode(grad_enabled=True) if create_graph else untraced():
+        operands = [differentiation_source(x) if needed else x for x, needed in zip(values, needs, strict=True)]
+        sources = [node_of(x) for x, needed in zip(operands, needs, strict=True) if needed]
+        result = op.expand(*operands, **params)
+        if result.shape != out.shape:
+            raise AutogradError(f"gradscope cannot differentiate this form of {op.name}. Wrap it in gs.custom_op.")
+        if not hasattr(result, "__gradscope_apply__"):
+            return [None] * len(values)
+        run, _ = plan_towards(node_of(result), fit(g, result), sources)
+        propagate(run, keep=False, create_graph=create_graph)
+    shares = iter(sources)
+    return [run.gradients.get(next(shares)) if needed else None for needed in needs]
+
+
+def differentiation_source(x: Array) -> Any:
+    """A new tensor, equal to the array or tensor `x`, to differentiate with respect to. Needs gradients enabled."""
+    if hasattr(x, "__gradscope_apply__"):
+        node = node_of(x)
+        return wrap(record(IDENTITY, (node,), NO_PARAMS, node.value, True))
+    return wrap(record(LEAF, (), NO_PARAMS, x, True))
+
+
+def pullback(
+    op: Op, g: Array, out: Array, values: Sequence[Array], params: Params, needs: Sequence[bool], cache: Any = None
+) -> list[Array | None]:
+    """One op's rule alone, on plain arrays: the gradient of each needed input, given the gradient `g` of `out`."""
+    g = conjugated(g)
+    if op.caches:
+        params = {**params, "cache": cache}
+    with np.errstate(all="ignore"):
+        if op.rules:
+            pairs = zip(op.rules, needs, strict=False)
+            shares = [rule(g, out, *values, **params) if rule and needed else None for rule, needed in pairs]
+        else:
+            shares = list(_joint_shares(op, g, out, values, params, needs))
+        return [
+            conjugated(fit(share, like)) if needed and share is not None else None
+            for share, like, needed in zip(shares, values, needs, strict=True)
+        ]

@@ -1,0 +1,162 @@
+"""Running an op on tensors and recording its node: the path that every op takes."""
+
+import sys
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradscope.autograd.callstack import is_library_file, user_frame
+from gradscope.autograd.handle import Handle, holds_tensor, node_of, wrap
+from gradscope.autograd.mode import MODE
+from gradscope.autograd.node import NO_PARAMS, CachedInputs, Inputs, Literal, Node
+from gradscope.backend import Array, copy_of, device_of, is_array, is_gpu_array, same_bits, to_device
+from gradscope.errors import ArgumentTypeError, DeviceError, UnsupportedError
+from gradscope.ops.registry import Op, Params
+from gradscope.ops.shapes import STACK
+from gradscope.ops.sources import CONSTANT_ARRAY
+
+_PYTHON_SCALARS = (float, int, bool, complex)
+_IMMUTABLE_PARAMS = frozenset([*_PYTHON_SCALARS, str, type(None)])
+
+
+class _ConstantNode(Node):
+    __slots__ = ("__weakref__",)
+
+
+# The latest copy of each outside array, by the array's id, for as long as a graph uses it.
+_copies: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
+
+
+def record(op: Op, inputs: Inputs, params: Params, value: Array, needs_grad: bool, kind: type[Node] = Node) -> Node:
+    """Make the node of an op that has run, at the user's source position, and put it on the open tapes."""
+    grad_enabled, tapes, stack, call = MODE.get()
+    frame = sys._getframe(2)
+    if is_library_file[frame.f_code.co_filename]:
+        frame = user_frame(frame)
+    if stack is not None:
+        call = stack.call_of(frame)
+    needs_grad = needs_grad and grad_enabled
+    node = kind(op, inputs if needs_grad else (), params, value, needs_grad, frame.f_code, frame.f_lasti, call)
+    for tape in tapes:
+        tape.ops.append(node)
+        tape.edges.append(inputs)
+    return node
+
+
+def source_node(op: Op, value: Array, needs_grad: bool = False, params: Params = NO_PARAMS) -> Node:
+    """A node with no inputs. It stays off the tapes: a trace lists it where it is first used."""
+    frame = user_frame(sys._getframe(1))
+    kind = _ConstantNode if op is CONSTANT_ARRAY else Node
+    return kind(op, (), params, value, needs_grad, frame.f_code, frame.f_lasti)
+
+
+def numeric_array(data: Any) -> Array:
+    """`data` as an array of numbers, not yet copied."""
+    if type(data).__name__ in ("MaskedArray", "matrix"):
+        raise UnsupportedError(
+            f"A {type(data).__name__} changes what operators mean, so it cannot meet a tensor. "
+            "Convert it first, with np.asarray(matrix) or masked.filled(value)."
+        )
+    array = data if is_array(data) else np.asarray(data)
+    if array.dtype.kind not in "fciub":
+        raise ArgumentTypeError(f"Tensors work with numbers, not with {type(data).__name__} of dtype {array.dtype}.")
+    return array
+
+
+def as_input(operand: Any, device: str) -> Node | Literal:
+    """The node for any operand. Outside arrays are copied, since users reuse their buffers."""
+    if type(operand) in _PYTHON_SCALARS:
+        return Literal(operand)
+    if isinstance(operand, Handle):
+        return node_of(operand)
+    if isinstance(operand, np.generic):
+        return Literal(operand)
+    if holds_tensor(operand):
+        return node_of(stacked(operand))
+    array = to_device(numeric_array(operand), device)
+    node = _copies.get(id(operand))
+    if node is None or type(node.value) is not type(array) or not same_bits(node.value, array):
+        node = _copies[id(operand)] = source_node(CONSTANT_ARRAY, copy_of(array))
+        node.label = ""
+    return node
+
+
+def stacked(nested: Any) -> Any:
+    """Nested lists that hold tensors, as one tensor."""
+    if isinstance(nested, Handle) or not holds_tensor(nested):
+        return nested
+    return STACK(*map(stacked, nested), axis=0)
+
+
+def frozen(value: Any, op: Op, keyword: str) -> Any:
+    """A parameter in a form that later changes by the user cannot reach."""
+    if type(value) is list or type(value) is tuple:
+        return type(value)([item if type(item) is int else frozen(item, op, keyword) for item in value])
+    if isinstance(value, Handle):
+        node = node_of(value)
+        if node.needs_grad and MODE.get().grad_enabled:
+            raise UnsupportedError(
+                f"{op.name} is not differentiable with respect to {keyword}=, and that tensor needs a gradient. "
+                "Pass it with .detach(), or as a positional argument of a gs.custom_op."
+            )
+        return node.value
+    return copy_of(value) if is_array(value) else value
+
+
+def apply(op: Op, operands: Sequence[Any], params: Params = NO_PARAMS) -> Any:
+    """Run `op` on operands of which at least one is a tensor, and return the result as a new tensor."""
+    inputs: list[Node | Literal] = []
+    values = []
+    needs_grad = False
+    for operand in operands:
+        node: Node | Literal
+        if isinstance(operand, Handle):
+            node = operand._node if operand._link is None else operand._link.sync(operand)
+        elif type(operand) in _PYTHON_SCALARS:
+            node = Literal(operand)
+        else:
+            node = as_input(operand, next(device_of(x) for x in operands if isinstance(x, Handle)))
+        if node.needs_grad:
+            needs_grad = op.differentiable
+        inputs.append(node)
+        values.append(node.value)
+    try:
+        if params:
+            for keyword, param in params.items():
+                if type(param) not in _IMMUTABLE_PARAMS:
+                    params[keyword] = frozen(param, op, keyword)
+            value = op.forward(*values, **params)
+        else:
+            value = op.forward(*values)
+    except TypeError:
+        _refuse_mixed_devices(op, inputs)
+        raise
+    edges = tuple(inputs)
+    if op.caches:
+        edges = CachedInputs(edges)
+        value, edges.cache = value
+    return wrap(record(op, edges, params, value, needs_grad))
+
+
+def _refuse_mixed_devices(op: Op, inputs: Sequence[Node | Literal]) -> None:
+    if len({is_gpu_array(node.stored) for node in inputs if isinstance(node, Node)}) > 1:
+        raise DeviceError(f'{op.name} got tensors on both the CPU and the GPU. Move one with .to("gpu") or .to("cpu").')
+
+
+def tape_length() -> int:
+    tapes = MODE.get().tapes
+    return len(tapes[0].ops) if tapes else 0
+
+
+def mark_inner_steps(since: int, result: Any) -> None:
+    """Keep the source line's variable name for `result`, of all that the current line recorded `since`."""
+    tapes = MODE.get().tapes
+    if tapes and len(tapes[0].ops) > since + 1:
+        results = result if isinstance(result, list | tuple) else [result]
+        named = {handle._node for handle in results if isinstance(handle, Handle)}
+        code = user_frame(sys._getframe(1)).f_code
+        for node in tapes[0].ops[since:]:
+            if node.label is None and node.code is code and node not in named:
+                node.label = ""

@@ -1,0 +1,67 @@
+"""What the engine writes down for an open trace."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gradscope.autograd.buffer import Snapshot
+from gradscope.autograd.node import Inputs, Node
+from gradscope.backend import Array
+
+# Functions that replace a node's summed gradient before it flows on.
+Interceptors: TypeAlias = Mapping[Node, Callable[[Array], Array]]
+
+
+def conjugated(x: Array) -> Array:
+    """Converts a gradient between the rules' convention and the user's, which is PyTorch's."""
+    return np.conjugate(x) if x.dtype.kind == "c" else x
+
+
+class WriteGradient(NamedTuple):
+    """The gradient of a write: the region written, and the whole array on demand."""
+
+    piece: Array
+    snapshot: Snapshot
+
+
+@dataclass(eq=False, slots=True)
+class Pass:
+    """One backward pass. With `edges` it can be run again, even after its nodes are released."""
+
+    root: Node
+    seed: Array
+    # The nodes that the pass differentiates, root first, and the inputs of each.
+    order: list[Node]
+    edges: list[Inputs]
+    # In the rules' convention: read them with `gradient`.
+    gradients: dict[Node, Array | WriteGradient] = field(default_factory=dict)
+
+    def gradient(self, node: Node, *, whole: bool = True) -> Array | None:
+        """The gradient that reached `node`; for a write, only its region unless `whole`."""
+        g = self.gradients.get(node)
+        if isinstance(g, WriteGradient):
+            g = g.snapshot.whole() if whole else g.piece
+        return None if g is None else conjugated(g)
+
+
+class Exit(NamedTuple):
+    """A place where a value that needs a gradient left the graph as a plain array or number."""
+
+    node: Node
+    how: str
+    code: Any
+    lasti: int
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.ops: list[Node] = []
+        self.edges: list[Inputs] = []
+        self.passes: list[Pass] = []
+        self.exits: list[Exit] = []
+
+    def interceptors(self, upcoming: Pass) -> Interceptors:
+        """What the trace wants done to gradients during a pass that is about to run."""
+        return {}

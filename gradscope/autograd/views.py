@@ -1,0 +1,176 @@
+"""Views and indexing. A view remembers how it was made from its base, and is made again when the base changes."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradscope.autograd.conversion import plain_values
+from gradscope.autograd.handle import Handle, node_of, wrap
+from gradscope.autograd.mode import MODE, changed_mode
+from gradscope.autograd.node import Node, WrittenNode
+from gradscope.autograd.record import apply, as_input, frozen, record, source_node
+from gradscope.backend import Array, device_of
+from gradscope.ops.regions import GETITEM, Region, Step
+from gradscope.ops.registry import Op, Params
+
+_NOT_READ = -1
+
+
+class View:
+    __slots__ = ("op", "params", "parent", "root", "seen", "tracked", "writable")
+
+    def __init__(self, source: Handle, op: Op, params: Params, seen: int) -> None:
+        parent = source._link if type(source._link) is View else None
+        self.parent: View | None = parent
+        self.root: Handle = parent.root if parent else source
+        self.op = op
+        self.params = params
+        # The serial of the root's node that the view's own node was made from.
+        self.seen = seen
+        self.writable: bool = op.view == "writable" and (parent is None or parent.writable)
+        # A view that was taken under no_grad of something that needs a gradient stays without one.
+        cut = self.root._node.needs_grad and not MODE.get().grad_enabled
+        self.tracked: bool = not cut and (parent is None or parent.tracked)
+
+    def steps(self) -> tuple[Step, ...]:
+        steps = []
+        view: View | None = self
+        while view is not None:
+            steps.append((view.op, view.params))
+            view = view.parent
+        return tuple(reversed(steps))
+
+    def sync(self, handle: Handle) -> Node:
+        root, old = self.root, handle._node
+        base = root._node if root._link is None else root._link.sync(root)
+        if self.seen == base.serial and old.inputs is not None:
+            return old
+        with changed_mode(grad_enabled=self.tracked):
+            node = handle._node = _remake(base, self.steps())
+        node.tensor_id, node.label = old.tensor_id, old.label
+        if self.seen == _NOT_READ:
+            node.code, node.lasti = old.code, old.lasti
+        self.seen = base.serial
+        return node
+
+
+def _remake(base: Node, steps: tuple[Step, ...]) -> Node:
+    """The node of a view. Everything up to the last index is one read, so that it costs only what it selects."""
+    node, read_steps = base, 0
+    for position, (op, _) in enumerate(steps):
+        if op.view != "writable":
+            break
+        if op is GETITEM:
+            read_steps = position + 1
+    if read_steps:
+        node = _read(base, Region(steps[read_steps - 1][1]["region"].index, False, steps[: read_steps - 1]))
+    for op, params in steps[read_steps:]:
+        if node is not base:
+            node.label = ""
+        node = apply(op, (wrap(node),), params)._node
+    return node
+
+
+def _read(base: Node, region: Region) -> Node:
+    value = region.copy(base.stored) if type(base) is WrittenNode else region.get(base.value)
+    return record(GETITEM, (base,), {"region": region}, value, base.needs_grad)
+
+
+def base_of(handle: Handle) -> tuple[Handle, View | None]:
+    """The tensor that owns a tensor's memory, and the view that leads from it."""
+    link = handle._link
+    return (link.root, link) if type(link) is View else (handle, None)
+
+
+def as_laid_out(handle: Handle) -> Array:
+    """An array with the strides that NumPy would give this tensor. Its contents are not to be relied on."""
+    root, view = base_of(handle)
+    return Region(..., False, view.steps() if view else ()).view(node_of(root).stored)
+
+
+def _unread_view(source: Handle, op: Op, params: Params, probe: Array) -> Any:
+    """A view of an array that is being written. It is read only if it is used whole, not if it is just indexed."""
+    result = wrap(source_node(op, probe))
+    result._link = View(source, op, params, _NOT_READ)
+    return result
+
+
+def apply_view(op: Op, operands: Sequence[Any], params: Params) -> Any:
+    """Apply an op whose result is a view where NumPy's would be."""
+    if op is GETITEM:
+        return read_region(operands[0], params["region"])
+    source = operands[0]
+    root, view = base_of(source)
+    base = node_of(root)
+    if type(base) is WrittenNode and op.view == "writable" and (view is None or view.writable):
+        params = {keyword: frozen(param, op, keyword) for keyword, param in params.items()}
+        probe = op.forward(as_laid_out(source), **params)
+        if np.may_share_memory(probe, base.stored):
+            return _unread_view(source, op, params, probe)
+        return apply(op, operands, params)
+    result = apply(op, operands, params)
+    if np.may_share_memory(result._node.value, source._node.stored):
+        result._link = View(source, op, params, base.serial)
+    return result
+
+
+def read_region(source: Handle, region: Region) -> Any:
+    root, view = base_of(source)
+    base = node_of(root)
+    if type(base) is WrittenNode and (view is None or view.writable):
+        whole_path = region._replace(steps=view.steps() + region.steps) if view else region
+        if not region.advanced and _is_view(probe := whole_path.get(base.stored), region):
+            return _unread_view(source, GETITEM, {"region": region}, probe)
+        if view is None or view.tracked:
+            return wrap(_read(base, whole_path))
+    result = wrap(_read(node_of(source), region))
+    if not region.advanced and _is_view(result._node.value, region):
+        result._link = View(source, GETITEM, result._node.params, base.serial)
+    return result
+
+
+def _is_view(selected: Array, region: Region) -> bool:
+    """Whether a basic index gave a view: all integers give a scalar, which CuPy returns as a 0-d view."""
+    if region.steps:
+        return False
+    return bool(selected.ndim) or ... in (region.index if type(region.index) is tuple else (region.index,))
+
+
+def region_for(index: Any, indexed: Handle) -> Region:
+    """A user's index, with its arrays copied. A basic index that needs no conversion is kept as the same object."""
+    if type(index) is not tuple:
+        return Region(index) if _is_basic(index) else _converted((index,), indexed)
+    return Region(index) if all(map(_is_basic, index)) else _converted(index, indexed)
+
+
+def _is_basic(part: Any) -> bool:
+    if type(part) is slice:
+        return all(bound is None or type(bound) is int for bound in (part.start, part.stop, part.step))
+    return type(part) is int or part is None or part is ...
+
+
+def _converted(index: tuple[Any, ...], indexed: Handle) -> Region:
+    parts: list[Any] = []
+    advanced = False
+    for part in index:
+        if isinstance(part, slice):
+            parts.append(slice(*(b if b is None else operator.index(b) for b in (part.start, part.stop, part.step))))
+        elif isinstance(part, int | np.integer) and not isinstance(part, bool):
+            parts.append(int(part))
+        elif part is None or part is ...:
+            parts.append(part)
+        else:
+            parts.append(_index_array(part, indexed))
+            advanced = True
+    return Region(parts[0] if len(parts) == 1 else tuple(parts), advanced)
+
+
+def _index_array(part: Any, indexed: Handle) -> Array:
+    part = plain_values(part, "index")
+    if not hasattr(part, "dtype") or isinstance(part, np.generic):
+        part = np.asarray(part, np.intp if np.size(part) == 0 else None)
+    if part.dtype.kind not in "iub":
+        np.empty(0)[np.empty(1, part.dtype)]  # NumPy's own IndexError says what an index may be.
+    return as_input(part, device_of(indexed)).value

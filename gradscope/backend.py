@@ -1,0 +1,116 @@
+"""The seam between NumPy and CuPy, and the only file that names CuPy."""
+
+import functools
+import os
+import sys
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gradscope.errors import ArgumentError, DeviceError
+
+# A NumPy array or scalar, a CuPy array or, inside a derivative rule, a Tensor.
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+
+_DEVICES = {"cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "auto": "auto"}
+_chosen_device: str | None = None
+
+
+@functools.cache
+def _why_no_gpu() -> str | None:
+    try:
+        import cupy
+    except ImportError:
+        return "CuPy is not installed. Install gradscope's cuda12 or cuda13 extra"
+    return None if cupy.is_available() else "CuPy sees no GPU. Check the NVIDIA driver and CUDA_VISIBLE_DEVICES"
+
+
+def resolve_device(device: str | None) -> str:
+    """Turn a user's choice, or None for the default, into "cpu" or "gpu"."""
+    if device is None:
+        device = _chosen_device or os.environ.get("GRADSCOPE_DEVICE") or "auto"
+    if device not in _DEVICES:
+        raise ArgumentError(f'Unknown device {device!r}. Use "cpu", "gpu" or "auto".')
+    if device == "cpu":
+        return "cpu"
+    reason = _why_no_gpu()
+    if reason and device != "auto":
+        raise DeviceError(f'Cannot use the GPU: {reason}, or use device="cpu".')
+    return "cpu" if reason else "gpu"
+
+
+def set_device(device: str) -> None:
+    """Choose where new tensors go: "cpu", "gpu", or "auto" for the GPU when there is one."""
+    global _chosen_device
+    _chosen_device = resolve_device(device)
+
+
+def get_device() -> str:
+    """Where new tensors go: "cpu" or "gpu"."""
+    return resolve_device(None)
+
+
+def is_gpu_array(x: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(x, cupy.ndarray)
+
+
+def is_array(x: object) -> bool:
+    return isinstance(x, np.ndarray) or is_gpu_array(x)
+
+
+def device_of(x: Array) -> str:
+    """The device of an array, a scalar or a tensor."""
+    if hasattr(x, "__gradscope_apply__"):
+        return str(x.device)
+    return "gpu" if is_gpu_array(x) else "cpu"
+
+
+def module_for(device: str) -> ModuleType:
+    if device == "cpu":
+        return np
+    import cupy
+
+    module: ModuleType = cupy
+    return module
+
+
+def module_of(x: Array) -> ModuleType:
+    """The module that creates arrays beside `x`: CuPy's creation functions do not all honour `like=`."""
+    return np if type(x) is np.ndarray else module_for(device_of(x))
+
+
+def to_host(x: Array) -> Array:
+    """`x` as a NumPy array, copied only if it lives on the GPU."""
+    return x.get() if is_gpu_array(x) else np.asarray(x)
+
+
+def to_device(x: Array, device: str) -> Array:
+    """`x` as an array on `device`, copied only if it lives elsewhere."""
+    return to_host(x) if device == "cpu" else module_for(device).asarray(x)
+
+
+def copy_of(x: Array) -> Array:
+    """A writable array with the contents and memory order of `x`, which may be a NumPy scalar."""
+    return x.copy(order="K") if is_gpu_array(x) else np.array(x)
+
+
+def read_only(x: Array) -> Array:
+    """`x` in a form that cannot alter it. CuPy has no read-only flag, so there it is a copy."""
+    if is_gpu_array(x):
+        return x.copy()
+    view = np.asarray(x).view()
+    view.flags.writeable = False
+    return view
+
+
+def same_bits(a: Array, b: Array) -> bool:
+    """Whether two arrays are identical, counting NaN as equal to itself and -0.0 as unlike 0.0."""
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    if a.nbytes <= 16384 and not is_gpu_array(a):
+        return bool(a.tobytes() == b.tobytes())
+    word = f"u{min(a.itemsize & -a.itemsize, 8)}"
+    return bool((a.ravel().view(word) == b.ravel().view(word)).all())

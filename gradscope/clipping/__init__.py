@@ -1,0 +1,1 @@
+"""Gradient clipping: the strategies, and the clipper that applies them."""

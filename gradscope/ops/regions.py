@@ -1,0 +1,130 @@
+"""Reading and writing part of an array.
+
+The engine runs these ops in place, at the cost of the region. The forwards and rules here cost the whole array, and
+serve higher orders and node checks.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradscope.backend import Array, Shape, copy_of, is_array, module_of
+from gradscope.ops.registry import Op, Params, define
+
+Step = tuple[Op, Params]
+
+
+class Region(NamedTuple):
+    """The elements `view[index]`, where `view` is an array taken through the view ops in `steps`."""
+
+    index: Any
+    # The index holds arrays, so it selects a copy and may repeat an element.
+    advanced: bool = False
+    steps: tuple[Step, ...] = ()
+
+    def view(self, array: Array) -> Array:
+        for op, params in self.steps:
+            array = op.forward(array, **params)
+        return array
+
+    def get(self, array: Array) -> Array:
+        return (self.view(array) if self.steps else array)[self.index]
+
+    def copy(self, array: Array) -> Array:
+        """The region's elements, safe from later writes to `array`."""
+        piece = self.get(array)
+        return piece if self.advanced or isinstance(piece, np.generic) else copy_of(piece)
+
+    def set(self, array: Array, value: Array) -> None:
+        self._edit(array, lambda view: view.__setitem__(self.index, value))
+
+    def add(self, array: Array, value: Array) -> None:
+        """Add `value` to the region, once for each time that the index names an element."""
+        if self.advanced:
+            self._edit(array, lambda view: _add_at(view, self.index, value))
+        elif self.steps:
+            self._edit(array, lambda view: view.__setitem__(self.index, view[self.index] + value))
+        else:
+            array[self.index] += value
+
+    def _edit(self, array: Array, change: Callable[[Array], None]) -> None:
+        views = [array]
+        for op, params in self.steps:
+            views.append(op.forward(views[-1], **params))
+        change(views[-1])
+        # A reshape that was a view of the user's array copies a gradient that has another memory order.
+        for (_, params), source, view in reversed(list(zip(self.steps, views, views[1:], strict=False))):
+            if view.size and not np.may_share_memory(source, view):
+                source[...] = view.reshape(source.shape, order=params.get("order", "C"))
+
+    def last_writes(self, shape: Shape, like: Array) -> Array | None:
+        """Which of the selected positions survive an assignment, or None if all do."""
+        if not self.advanced:
+            return None
+        xp = module_of(like)
+        # Only the indexed cells of the scratch array are touched, so it costs the region.
+        scratch = self.view(xp.empty(shape, np.intp))
+        selected = scratch[self.index]
+        order = xp.arange(selected.size).reshape(selected.shape)
+        scratch[self.index] = order
+        survives = scratch[self.index] == order
+        return None if survives.all() else survives
+
+
+def _add_at(array: Array, index: Any, value: Array) -> None:
+    if is_array(index) and index.dtype == bool:
+        array[index] += value
+    elif is_array(index) and array.ndim > 1 and array.size and array.flags.c_contiguous:
+        # `add.at` is an order of magnitude faster in one dimension.
+        width = array.size // len(array)
+        cells = index.astype(np.intp)[..., None] * width + module_of(array).arange(width)
+        value = np.broadcast_to(value, index.shape + array.shape[1:])
+        np.add.at(array.reshape(-1), cells.reshape(-1), value.reshape(-1))
+    else:
+        np.add.at(array, index, value)
+
+
+def _scatter(piece: Array, region: Region, shape: Shape) -> Array:
+    whole = module_of(piece).zeros(shape, piece.dtype)
+    region.add(whole, piece)
+    return whole
+
+
+def _setitem(base: Array, value: Array, region: Region) -> Array:
+    result = copy_of(base)
+    region.set(result, value)
+    return result
+
+
+def _add_to(base: Array, value: Array, region: Region) -> Array:
+    result = copy_of(base)
+    region.add(result, value)
+    return result
+
+
+def surviving(piece: Array, region: Region, shape: Shape) -> Array:
+    """The gradient of an assigned value, from the gradient of its region: overwritten repeats get none."""
+    survives = region.last_writes(shape, piece)
+    return piece if survives is None else np.where(survives, piece, 0)
+
+
+GETITEM: Op = define(
+    "getitem",
+    lambda x, region: region.get(x),
+    lambda g, out, x, region: SCATTER(g, region=region, shape=x.shape),
+    view="writable",
+)
+SCATTER: Op = define("scatter", _scatter, lambda g, out, piece, region, shape: GETITEM(g, region=region))
+SETITEM: Op = define(
+    "setitem",
+    _setitem,
+    lambda g, out, base, value, region: SETITEM(g, 0, region=region),
+    lambda g, out, base, value, region: surviving(GETITEM(g, region=region), region, base.shape),
+)
+ADD_AT: Op = define(
+    "add.at",
+    _add_to,
+    lambda g, out, base, value, region: g,
+    lambda g, out, base, value, region: GETITEM(g, region=region),
+)

@@ -1,0 +1,1 @@
+"""Traces: what was recorded, where in the source, and ways to look it up and run it again."""

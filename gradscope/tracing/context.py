@@ -1,0 +1,290 @@
+"""TracerContext: the `with` block that records, and the user's view of what it recorded."""
+
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from contextvars import Token
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradscope import stats
+from gradscope.autograd.callstack import CallStack
+from gradscope.autograd.handle import node_of
+from gradscope.autograd.mode import MODE, Mode
+from gradscope.autograd.node import Node as EngineNode
+from gradscope.autograd.parameters import named_tensors
+from gradscope.autograd.tape import Interceptors, Pass, Tape
+from gradscope.backend import Array, Shape, copy_of
+from gradscope.clipping.clipper import ClippingResult, clip_arrays, require_strategy
+from gradscope.clipping.strategies import Strategy
+from gradscope.errors import ArgumentTypeError, TraceError
+from gradscope.tracing.recording import Recording
+from gradscope.tracing.source import Source
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+FLOW = np.dtype([("node", "i8"), *stats.SUMMARY.descr])
+_GRAPH_ATTRIBUTES = ("op", "name", "shape", "dtype", "inputs", "file", "line", "scope", "requires_grad")
+
+
+class Node:
+    """One recorded op. It can stand for its id wherever a key is wanted."""
+
+    __slots__ = ("_node", "_recording", "_trace", "id")
+
+    def __init__(self, trace: "TracerContext", node_id: int) -> None:
+        self._trace, self._recording, self.id = trace, trace.recording, node_id
+        self._node = self._recording.nodes[node_id]
+
+    @property
+    def op(self) -> str:
+        return self._node.op.name
+
+    @property
+    def name(self) -> str | None:
+        return self._recording.name(self.id)
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._node.dtype
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._node.needs_grad
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return self._recording.inputs(self.id)
+
+    @property
+    def source(self) -> Source:
+        return self._recording.source(self.id)
+
+    @property
+    def file(self) -> str:
+        return self.source.file
+
+    @property
+    def line(self) -> int:
+        return self.source.line
+
+    @property
+    def scope(self) -> str:
+        return self._recording.scope(self.id)
+
+    @property
+    def grad_norm(self) -> float | None:
+        """The L2 norm of the gradient, or None if none came."""
+        g = self._trace.local_gradient(self.id)
+        return None if g is None else stats.norm(g)
+
+    def __index__(self) -> int:
+        return self.id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Node) and other._node is self._node
+
+    def __hash__(self) -> int:
+        return hash(self._node)
+
+    def __repr__(self) -> str:
+        name = f"{self.name} = " if self.name else ""
+        return f"<Node {self.id}: {name}{self.op} {self.shape} {self.dtype}, {self.source}>"
+
+
+class TracerContext(Tape):
+    """Records the ops and backward passes in its `with` block. Make one with `gs.trace`."""
+
+    def __init__(self, params: Any = None, *, node_clips: Mapping[Any, Strategy] | None = None) -> None:
+        super().__init__()
+        self._params = named_tensors(params)
+        self._node_clips = checked_node_clips(node_clips)
+        self._recording: Recording | None = None
+        self._numbered = 0
+        self._token: Token[Mode] | None = None
+        self._derived: dict[str, Any] = {}
+        # What node clips, and a replay's `clip`, did.
+        self.clipping: list[ClippingResult] = []
+        # Gradients that stand in for the passes' own, by node id: the parameters' after a replay's `clip`.
+        self.final_gradients: dict[int, Array] = {}
+
+    @classmethod
+    def of(cls, recording: Recording, node_clips: Mapping[Any, Strategy] | None = None) -> Self:
+        """A closed trace of a forward pass that has already run. Its passes are the caller's to add."""
+        trace = cls(node_clips=node_clips)
+        trace._recording, trace._numbered = recording, -1
+        return trace
+
+    def __enter__(self) -> Self:
+        if self._token is not None or self._numbered or self.ops:
+            raise TraceError("This trace has already been used. Start another with gs.trace().")
+        self._recording = Recording([(name, node_of(tensor)) for name, tensor in self._params])
+        self._params = []
+        mode = MODE.get()
+        stack = mode.stack or CallStack(sys._getframe(1))
+        self._token = MODE.set(Mode(mode.grad_enabled, (*mode.tapes, self), stack, mode.scope))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        assert self._token is not None
+        MODE.reset(self._token)
+
+    @property
+    def recording(self) -> Recording:
+        """The forward structure, for analyses."""
+        recording = self._recording
+        if recording is None:
+            raise TraceError("This trace has not been started. Use it as `with gs.trace(params) as t:`.")
+        start, passes = self._numbered, self.passes[len(recording.passes) :]
+        if start >= 0 and (start < len(self.ops) or passes):
+            self._numbered = len(self.ops)
+            recording.extend(self.ops[start : self._numbered], self.edges[start : self._numbered], passes)
+            self._derived.clear()
+        return recording
+
+    def derived(self, key: str, build: Callable[[], Any]) -> Any:
+        """The result of `build`, kept until the trace grows."""
+        self.recording  # noqa: B018 (numbering new nodes drops what is out of date)
+        if key not in self._derived:
+            self._derived[key] = build()
+        return self._derived[key]
+
+    def interceptors(self, upcoming: Pass) -> Interceptors:
+        if not self._node_clips:
+            return {}
+        recording = self.recording
+        return {
+            recording.nodes[i]: functools.partial(self._clip, strategy, i)
+            for key, strategy in self._node_clips.items()
+            for i in recording.find_all(key)
+        }
+
+    def _clip(self, strategy: Strategy, i: int, g: Array) -> Array:
+        node: EngineNode = self.recording.nodes[i]
+        name = self.recording.name(i) or f"node {i}"
+        (clipped,), results = clip_arrays(strategy, [g], [node.value], [node.tensor_id], [name])
+        self.clipping += results
+        return clipped
+
+    def require_nodes(self) -> None:
+        """Raise unless something was recorded."""
+        if not any(self.recording.edges) and not self.passes:
+            raise TraceError(
+                "The trace is empty: no op on a tensor ran inside it. Wrap the parameters first, with "
+                "W = gs.tensor(W, requires_grad=True), and compute the loss from them."
+            )
+
+    def require_backward(self) -> None:
+        """Raise unless a backward pass was recorded."""
+        self.require_nodes()
+        if not self.passes:
+            raise TraceError("The trace has no backward pass. Call loss.backward() inside the `with gs.trace()` block.")
+
+    @property
+    def graph(self) -> "nx.DiGraph[int]":
+        """The nodes by id, with edges from input to output."""
+        return self.derived("graph", self._build_graph)
+
+    def _build_graph(self) -> "nx.DiGraph[int]":
+        import networkx as nx
+
+        flow = self.flow()
+        norms = dict(zip(flow["node"].tolist(), flow["norm"].tolist(), strict=True))
+        graph = nx.DiGraph()
+        for node in self.nodes():
+            attributes = {name: getattr(node, name) for name in _GRAPH_ATTRIBUTES}
+            graph.add_node(node.id, grad_norm=norms.get(node.id), **attributes)
+            for parent in attributes["inputs"]:
+                graph.add_edge(parent, node.id)
+        return graph
+
+    @property
+    def tensor_map(self) -> dict[int, int]:
+        """From `Tensor.id` to its latest node; for a parameter, to the version last differentiated."""
+        return self.recording.tensor_map
+
+    def node(self, key: Any) -> Node:
+        """The one node that a key matches. A key is a node id, a Tensor, a name or a compiled regex."""
+        return Node(self, self.recording.find(key))
+
+    def nodes(self, key: Any = None) -> list[Node]:
+        """The nodes that a key matches, or all of them, in execution order."""
+        return [Node(self, i) for i in (range(len(self.recording)) if key is None else self.recording.find_all(key))]
+
+    def value(self, key: Any) -> Array:
+        """A copy of a node's value as it was in this run."""
+        return copy_of(self.recording.nodes[self.recording.find(key)].value)
+
+    def gradient(self, key: Any) -> Array | None:
+        """A copy of a node's gradient, summed over this trace's backward passes, or None if none reached it."""
+        i = self.recording.find(key)
+        self.require_backward()
+        g = self.local_gradient(i, whole=True)
+        return None if g is None else copy_of(g)
+
+    def local_gradient(self, i: int, *, whole: bool = False) -> Array | None:
+        """The gradient of node `i`, not to be changed. For a write it covers only the region, unless `whole`."""
+        total = self.final_gradients.get(i)
+        if total is None:
+            node = self.recording.nodes[i]
+            for run in self.passes:
+                if (g := run.gradient(node, whole=whole)) is not None:
+                    total = g if total is None else total + g
+        return total
+
+    def flow(self) -> NDArray[Any]:
+        """A row per node that got a gradient: `node`, `norm`, `rms`, `max_abs`, `zero_fraction`, `finite`."""
+        flow: NDArray[Any] = self.derived("flow", self._measure_flow)
+        return flow.copy()
+
+    def _measure_flow(self) -> NDArray[Any]:
+        ids = self.recording.ids
+        totals: dict[int, Array] = {}
+        with np.errstate(all="ignore"):
+            for run in self.passes:
+                for node, g in run.gradients.items():
+                    i, g = ids[node], getattr(g, "piece", g)
+                    totals[i] = totals[i] + g if i in totals else g
+        totals.update(self.final_gradients)
+        reached = sorted(totals)
+        flow = np.empty(len(reached), FLOW)
+        flow["node"] = reached
+        flow[list(FLOW.names[1:])] = stats.summarize([totals[i] for i in reached])  # type: ignore[index]
+        return flow
+
+    def __repr__(self) -> str:
+        if self._recording is None:
+            return "<TracerContext: not started>"
+        passes = {0: "no backward pass", 1: "1 backward pass"}.get(
+            len(self.passes), f"{len(self.passes)} backward passes"
+        )
+        return f"<TracerContext: {len(self.recording):,} nodes, {passes}>"
+
+
+def checked_node_clips(node_clips: Mapping[Any, Strategy] | None) -> dict[Any, Strategy]:
+    if node_clips is not None and not isinstance(node_clips, Mapping):
+        raise ArgumentTypeError('node_clips maps keys to strategies, as in {"h": gs.GlobalNorm(1.0)}.')
+    return {key: require_strategy(strategy) for key, strategy in (node_clips or {}).items()}
+
+
+def trace(params: Any = None, *, node_clips: Mapping[Any, Strategy] | None = None) -> TracerContext:
+    """Record what runs in a `with` block.
+
+    `params` (a dict, a module or any iterable of tensors) names the leaves and makes unused ones visible.
+    `node_clips` maps keys to strategies, each applied to a node's summed gradient before it flows on.
+
+    >>> import gradscope as gs, numpy as np
+    >>> w = gs.tensor([1.0, 2.0], requires_grad=True)
+    >>> with gs.trace({"w": w}) as t:
+    ...     np.sum(w * w).backward()
+    >>> t.gradient("w")
+    array([2., 4.])
+    """
+    return TracerContext(params, node_clips=node_clips)
