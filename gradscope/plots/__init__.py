@@ -1,0 +1,1 @@
+"""Layout and matplotlib figures: no pyplot, no widgets."""

@@ -1,0 +1,1 @@
+"""The inspector, the dashboard and the HTML export."""
