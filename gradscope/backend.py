@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -90,6 +91,20 @@ def to_host(x: Array) -> Array:
 def to_device(x: Array, device: str) -> Array:
     """`x` as an array on `device`, copied only if it lives elsewhere."""
     return to_host(x) if device == "cpu" else module_for(device).asarray(x)
+
+
+def linalg_checked(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, raising LinAlgError on the GPU too, where CuPy ignores such errors by default."""
+
+    def checked(*arrays: Array, **params: Any) -> Any:
+        if not is_gpu_array(arrays[0]):
+            return function(*arrays, **params)
+        import cupyx
+
+        with cupyx.errstate(linalg="raise"):
+            return function(*arrays, **params)
+
+    return checked
 
 
 def copy_of(x: Array) -> Array:

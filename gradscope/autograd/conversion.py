@@ -1,7 +1,7 @@
 """Taking values out of the graph, which is refused where it would silently lose a gradient."""
 
+import opcode
 import sys
-from types import FrameType
 from typing import Any
 
 from gradscope.autograd.callstack import user_frame
@@ -47,8 +47,14 @@ def is_spent(node: Node) -> bool:
 
 
 def _called_by_matplotlib() -> bool:
-    frame: FrameType | None = user_frame(sys._getframe(1))
-    return frame is not None and frame.f_globals.get("__name__", "").startswith(("matplotlib.", "mpl_toolkits."))
+    module = str(user_frame(sys._getframe(1)).f_globals.get("__name__"))
+    return module.startswith(("matplotlib.", "mpl_toolkits."))
+
+
+def called_by_assignment() -> bool:
+    """Whether the user's running statement is `buffer[index] = value`."""
+    frame = user_frame(sys._getframe(1))
+    return opcode.opname[frame.f_code.co_code[frame.f_lasti]] == "STORE_SUBSCR"
 
 
 def refuse_cut(x: Any, target: str) -> None:

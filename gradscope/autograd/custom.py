@@ -1,6 +1,5 @@
 """Ops with a hand-written backward rule."""
 
-import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,11 +8,15 @@ import numpy as np
 
 from gradscope.autograd.conversion import plain_values
 from gradscope.autograd.handle import Handle, holds_tensor
-from gradscope.autograd.record import stacked
+from gradscope.autograd.record import frozen, stacked
 from gradscope.autograd.tape import conjugated
 from gradscope.backend import Array, copy_of, device_of, is_array, resolve_device, to_device
 from gradscope.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from gradscope.ops.registry import Op
+
+Keywords = Sequence[tuple[str, Any]]
+# Positional arguments that are not arrays or numbers (a mode, a shape, None), each with its position.
+Settings = Sequence[tuple[int, Any]]
 
 
 class HandWritten:
@@ -28,8 +31,17 @@ class HandWritten:
     def _private(self, x: Any) -> Any:
         return copy_of(to_device(x, self.device)) if is_array(x) or isinstance(x, np.generic) else x
 
-    def forward(self, *arrays: Array, keywords: Sequence[tuple[str, Any]] = ()) -> Any:
-        out = self.user_forward(*map(self._private, arrays), **dict(copy.deepcopy(keywords)))
+    def _arguments(self, arrays: Sequence[Array], settings: Settings) -> list[Any]:
+        arguments = list(map(self._private, arrays))
+        for position, setting in settings:
+            arguments.insert(position, setting)
+        return arguments
+
+    def _keywords(self, keywords: Keywords) -> dict[str, Any]:
+        return {keyword: self._private(value) for keyword, value in keywords}
+
+    def forward(self, *arrays: Array, keywords: Keywords = (), settings: Settings = ()) -> Any:
+        out = self.user_forward(*self._arguments(arrays, settings), **self._keywords(keywords))
         if self.cache:
             if not isinstance(out, tuple) or len(out) != 2:
                 raise ArgumentError(f"With cache=True, the forward of {self.name!r} must return (out, cache).")
@@ -49,7 +61,8 @@ class HandWritten:
         out: Array,
         *arrays: Array,
         needs: Sequence[bool],
-        keywords: Sequence[tuple[str, Any]] = (),
+        keywords: Keywords = (),
+        settings: Settings = (),
         cache: Any = None,
     ) -> list[Array | None]:
         if isinstance(out, Handle):
@@ -61,8 +74,11 @@ class HandWritten:
         if self.cache:
             shares = self.user_backward(g, _copied(cache))
         else:
-            shares = self.user_backward(g, *map(self._private, (out, *arrays)), **dict(copy.deepcopy(keywords)))
+            arguments = self._arguments(arrays, settings)
+            shares = self.user_backward(g, self._private(out), *arguments, **self._keywords(keywords))
         shares = shares if isinstance(shares, tuple | list) else [shares]
+        if settings and len(shares) == len(arrays) + len(settings):
+            shares = [share for position, share in enumerate(shares) if position not in dict(settings)]
         if len(shares) != len(arrays):
             raise ArgumentError(
                 f"The backward of {self.name!r} returned {len(shares)} gradient(s) for {len(arrays)} input(s). "
@@ -92,6 +108,10 @@ def _copied(cache: Any) -> Any:
     return copy_of(cache) if is_array(cache) else cache
 
 
+def _is_input(x: Any) -> bool:
+    return is_array(x) or isinstance(x, np.number | float | int | complex | list) or holds_tensor(x)
+
+
 def make_custom_op(
     forward: Callable[..., Any],
     backward: Callable[..., Any],
@@ -99,7 +119,7 @@ def make_custom_op(
     cache: bool = False,
     device: str = "cpu",
 ) -> Op:
-    """The `Op` for a user's pair of functions. Their keywords travel in its one parameter, `keywords`."""
+    """The `Op` for a user's pair of functions. Its parameters are `keywords` and `settings`."""
     if not callable(forward) or not callable(backward):
         raise ArgumentTypeError("custom_op needs two functions: forward(*arrays) and backward(grad, out, *arrays).")
     name = name or str(getattr(forward, "__name__", type(forward).__name__))
@@ -132,10 +152,12 @@ def custom_op(
 
     @functools.wraps(forward, updated=())
     def call(*operands: Any, **keywords: Any) -> Any:
-        operands = tuple(stacked(x) if holds_tensor(x) else x for x in operands)
-        if any(isinstance(x, Handle) for x in keywords.values()) and not holds_tensor(operands):
-            raise ArgumentTypeError(f"Pass tensors to {op.name!r} by position: keywords get no gradient.")
-        result = op(*operands, keywords=tuple(keywords.items())) if keywords else op(*operands)
+        arrays = [stacked(x) for x in operands if _is_input(x)]
+        params = {
+            "keywords": tuple((keyword, frozen(value, op, keyword)) for keyword, value in keywords.items()),
+            "settings": tuple((position, x) for position, x in enumerate(operands) if not _is_input(x)),
+        }
+        result = op(*arrays, **{name: value for name, value in params.items() if value})
         if isinstance(result, Handle) and result._node.dtype.kind not in "fc":
             result._node.needs_grad = False
         return result

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gradscope.autograd.array_api import ArrayLike
 from gradscope.autograd.backward import backward
-from gradscope.autograd.conversion import plain_values, refuse_cut, take_value
+from gradscope.autograd.conversion import called_by_assignment, plain_values, refuse_cut, take_value
 from gradscope.autograd.handle import Handle, holds_tensor, node_of
 from gradscope.autograd.leaves import Exposed, Owner, expose, new_leaf, owner_of, renew_leaf
 from gradscope.autograd.mode import MODE, no_grad
@@ -223,6 +223,9 @@ class Tensor(ArrayLike):
         return complex(self.item())
 
     def __int__(self) -> int:
+        # int() is a step function, with no gradient to lose, but NumPy also calls it to fill an integer buffer.
+        if called_by_assignment():
+            refuse_cut(self, "buffer")
         return int(self.item())
 
     def __index__(self) -> int:

@@ -105,7 +105,7 @@ class TracerContext(Tape):
     def __init__(self, params: Any = None, *, node_clips: Mapping[Any, Strategy] | None = None) -> None:
         super().__init__()
         self._params = named_tensors(params)
-        self._node_clips = checked_node_clips(node_clips)
+        self.node_clips = checked_node_clips(node_clips)
         self._recording: Recording | None = None
         self._numbered = 0
         self._token: Token[Mode] | None = None
@@ -157,12 +157,12 @@ class TracerContext(Tape):
         return self._derived[key]
 
     def interceptors(self, upcoming: Pass) -> Interceptors:
-        if not self._node_clips:
+        if not self.node_clips:
             return {}
         recording = self.recording
         return {
             recording.nodes[i]: functools.partial(self._clip, strategy, i)
-            for key, strategy in self._node_clips.items()
+            for key, strategy in self.node_clips.items()
             for i in recording.find_all(key)
         }
 

@@ -32,6 +32,8 @@ class Recording:
         self.locator = Locator()
         # The name, if any, of each parameter that the trace was given, by Tensor.id.
         self.declared = {node.tensor_id: name for name, node in parameters}
+        # Names found for other leaves, by Tensor.id.
+        self.aliases: dict[int, str] = {}
         for _, node in parameters:
             self._adopt(node)
 
@@ -114,7 +116,7 @@ class Recording:
     def given_name(self, i: int) -> str | None:
         """A name from `params`, `name=` or `watch`."""
         node = self.nodes[i]
-        return self.declared.get(node.tensor_id) or node.label or None
+        return self.declared.get(node.tensor_id) or node.label or self.aliases.get(node.tensor_id)
 
     def name(self, i: int) -> str | None:
         """A node's given name, or else the variable that its expression is assigned to, here or by a caller."""

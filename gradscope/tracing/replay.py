@@ -1,5 +1,6 @@
 """Running backward again on a recorded graph."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,13 +43,15 @@ def replay(
 ) -> TracerContext:
     """Run a trace's backward passes again and return a new trace. `t` and every `.grad` stay as they were.
 
-    `node_clips` maps keys to strategies, each applied to a node's summed gradient before it flows on; they take the
-    place of any that `t` ran with. `clip` is one strategy over the parameters at the end. What both did is in the
+    `node_clips` maps keys to strategies, each applied to a node's summed gradient before it flows on; the default is
+    those that `t` ran with. `clip` is one strategy over the parameters at the end. What both did is in the
     new trace's `.clipping`.
     """
     require_trace(t, "gs.replay").require_backward()
     strategy = None if clip is None else require_strategy(clip)
     recording = t.recording
+    if node_clips is None:
+        node_clips = {key: copy.deepcopy(inherited) for key, inherited in t.node_clips.items()}
     result = TracerContext.of(recording, node_clips)
     result.exits = t.exits
     _run_again(result, t.passes)

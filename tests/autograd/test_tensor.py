@@ -1,0 +1,201 @@
+import math
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_array_equal
+from scipy import special
+
+import gradscope as gs
+
+
+@pytest.fixture
+def w():
+    return gs.tensor([1.0, 2.0, 3.0], requires_grad=True, name="w")
+
+
+def test_tensor_copies_its_data():
+    data = np.ones(2)
+    t = gs.tensor(data)
+    data[0] = 5
+    t.numpy()[1] = 5
+    assert t.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("make", "kind", "remedy"),
+    [
+        (lambda w: gs.tensor([1, 2], requires_grad=True), TypeError, "dtype=float"),
+        (lambda w: gs.tensor([w, w]), TypeError, "np.stack"),
+        (lambda w: gs.tensor("text"), TypeError, "numbers"),
+        (lambda w: gs.tensor(1.0, device="tpu"), ValueError, '"cpu"'),
+        (lambda w: w * np.ma.masked_array([1, 2, 3], [0, 1, 0]), TypeError, "filled"),
+        (lambda w: (w * w).backward(), ValueError, "np.sum"),
+        (lambda w: (w * w).backward(np.ones(2)), ValueError, r"\(3,\)"),
+        (lambda w: np.sum(w * 1j).backward(), ValueError, "real loss"),
+        (lambda w: np.sum(w.detach()).backward(), RuntimeError, "requires_grad=True"),
+        (lambda w: np.sum(w).backward(retain_graph=True), TypeError, "Leave out"),
+        (lambda w: np.sum(w).backward(create_graph=True), TypeError, "gs.grad"),
+        (lambda w: (w * 2).grad, AttributeError, r"t\.gradient"),
+        (lambda w: w.sum(dim=0), TypeError, "axis="),
+        (lambda w: w.view(3, 1), AttributeError, "reshape"),
+        (lambda w: special.zeta(w), TypeError, "custom_op"),
+        (lambda w: np.roots(w), TypeError, "np.roots.*custom_op"),
+        (lambda w: np.exp(w, signature="d->d"), TypeError, "signature="),
+        (lambda w: w.__iadd__(1), RuntimeError, "no_grad"),
+    ],
+)
+def test_bad_input_names_the_remedy(w, make, kind, remedy):
+    with pytest.raises(kind, match=remedy) as caught:
+        make(w)
+    assert isinstance(caught.value, gs.GradscopeError)
+
+
+def assign_to_integers(t):
+    np.zeros(3, int)[int(t[0]) - 2] = t[0]
+
+
+CUTS = {
+    "asarray": np.asarray,
+    "array of tensors": lambda t: np.array([t, t]),
+    "array of scalars": lambda t: np.array([t[0], t[1]]),
+    "sum of a list": lambda t: np.sum([t[0], t[1]]),
+    "float": lambda t: float(t[0]),
+    "math": lambda t: math.exp(t[0]),
+    "element": lambda t: np.zeros(3).__setitem__(0, t[0]),
+    "slice": lambda t: np.zeros(3).__setitem__(slice(None), t),
+    "fill": lambda t: np.zeros(3).fill(t[0]),
+    "full": lambda t: np.full(3, t[0]),
+    "in place": lambda t: np.zeros(3).__iadd__(t),
+    "out": lambda t: np.exp(t, out=np.zeros(3)),
+    "add.at": lambda t: np.add.at(np.zeros(3), [0, 1, 2], t),
+    "dot method": lambda t: np.ones(3).dot(t),
+    "vectorize": np.vectorize(math.sin),
+    "logsumexp": special.logsumexp,
+    "float64": lambda t: np.float64(t[0]),
+    "integer element": assign_to_integers,
+    "random": lambda t: np.random.default_rng(0).normal(t),
+}
+
+
+@pytest.mark.parametrize("cut", CUTS.values(), ids=CUTS)
+def test_conversions_that_would_cut_the_graph_raise(w, cut):
+    with pytest.raises((gs.GradscopeError, ValueError)) as caught:
+        cut(w * 2)
+    assert "needs a gradient" in str(caught.value.__cause__ or caught.value)
+    with gs.no_grad():
+        cut(w * 2)
+
+
+def test_computed_tensors_convert_once_backward_has_passed_but_parameters_never(w):
+    loss = np.sum(w)
+    loss.backward()
+    history = np.zeros(2)
+    history[0] = loss
+    history += loss
+    assert history.tolist() == [12, 6]
+    assert np.mean([loss, loss]) == float(loss) == 6
+    with pytest.raises(gs.GradscopeError):
+        np.asarray(w)
+
+
+def test_matplotlib_plots_tensors(w):
+    ax = Figure().subplots()
+    (line,) = ax.plot(w, w * 2)
+    ax.imshow(w[:, None] * w)
+    ax.hist(w)
+    ax.scatter(w, w, c=w)
+    assert_array_equal(line.get_xydata(), [[1, 2], [2, 4], [3, 6]])
+
+
+def test_formatting_always_works(w):
+    assert f"{np.sum(w):.2f} {np.sum(w)}" == "6.00 6.0"
+    assert repr(w) == "tensor([1., 2., 3.], requires_grad=True, name='w')"
+    assert repr(w.astype("f4") * 2) == "tensor([2., 4., 6.], dtype=float32, op=multiply)"
+
+
+def test_grad_accumulates_in_an_array_of_its_own(w):
+    other = gs.tensor(np.zeros(3), requires_grad=True)
+    np.sum(w + other).backward()
+    other.grad *= 10
+    np.sum(w * 2).backward()
+    assert w.grad.tolist() == [3, 3, 3]
+    w.zero_grad()
+    assert w.grad is None
+
+
+def test_no_grad_is_also_a_decorator(w):
+    assert not gs.no_grad()(lambda: w * 2)().requires_grad
+    assert (w * 2).requires_grad
+
+
+def test_python_scalars_keep_float32():
+    x = gs.tensor(np.ones(2, "f4"), requires_grad=True)
+    loss = np.sum(x * 0.1 + 2) + np.sum(x * np.ones(2))
+    loss.backward()
+    assert ((x * 0.1).dtype, loss.dtype, x.grad.dtype) == (np.float32, np.float64, np.float32)
+
+
+def test_a_parameter_can_be_frozen_and_thawed(w):
+    w.requires_grad = False
+    assert not (w * 2).requires_grad
+    w.requires_grad = True
+    np.sum(w * 2).backward()
+    assert (w.grad.tolist(), w.name) == ([2, 2, 2], "w")
+
+
+def update_through_data(w, held):
+    w.data -= 1
+
+
+def update_under_no_grad(w, held):
+    with gs.no_grad():
+        w -= 1
+
+
+def update_by_element(w, held):
+    with gs.no_grad():
+        for i in range(3):
+            w[i] -= 1
+
+
+def update_through_held_array(w, held):
+    held -= 1
+
+
+def update_by_assignment(w, held):
+    w.data = w.data - 1
+
+
+@pytest.mark.parametrize(
+    "update",
+    [update_through_data, update_under_no_grad, update_by_element, update_through_held_array, update_by_assignment],
+)
+def test_updates_reach_the_tensor_and_its_views_and_never_a_trace(w, update):
+    held, tail, identity = w.data, w[1:], w.id
+    with gs.trace([w]) as t:
+        np.sum(w * w).backward()
+    update(w, held)
+    assert (w.tolist(), held.tolist(), tail.tolist(), w.id) == ([0, 1, 2], [0, 1, 2], [1, 2], identity)
+    assert t.value("w").tolist() == [1, 2, 3]
+    assert gs.replay(t).gradient("w").tolist() == [2, 4, 6]
+    w.zero_grad()
+    np.sum(w * w).backward()
+    assert w.grad.tolist() == [0, 2, 4]
+
+
+def test_a_view_of_data_keeps_updating_the_tensor(w):
+    tail = w.data[1:]
+    before = w * 1
+    tail += 1
+    assert (before.tolist(), w.tolist()) == ([1, 2, 3], [1, 3, 4])
+
+
+def test_outside_arrays_are_copied_when_recorded(w):
+    batch, total = np.zeros(3), 0
+    for value in (1.0, 10.0):
+        batch[:] = value
+        total = total + np.sum(w * batch)
+    batch[:] = np.nan
+    total.backward()
+    assert w.grad.tolist() == [11, 11, 11]
