@@ -1,23 +1,23 @@
-"""Applying a strategy, and reporting what it did."""
+"""Carrying out what a strategy decides, in place or on copies, and all of it or none."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from gradscope import stats
-from gradscope.backend import Array
-from gradscope.clipping.strategies import Strategy
+from gradscope.backend import Array, module_of
+from gradscope.clipping.gradients import Gradients, gather
+from gradscope.clipping.results import ClippingResult, ClippingResults, ClippingStats
+from gradscope.clipping.strategies import Strategy, scaled
 from gradscope.errors import ArgumentTypeError, NonFiniteError
 
+__all__ = ["ClippingResult", "GradientClipper", "clip_arrays", "require_strategy"]
 
-@dataclass(frozen=True)
-class ClippingResult:
-    """What clipping did to one gradient, in L2 norms."""
-
-    tensor_id: int
-    original_norm: float
-    clipped_norm: float
-    was_clipped: bool
+# From float32 up, a factor in this range changes a gradient and scales its norm exactly, to rounding, provided that
+# the result is no smaller than the range's lower end. Any other product is formed in float64 and measured.
+_SMALLEST, _LARGEST_FACTOR = 1e-30, 1 - 1e-6
 
 
 def require_strategy(strategy: object) -> Strategy:
@@ -26,16 +26,87 @@ def require_strategy(strategy: object) -> Strategy:
     return strategy
 
 
+def _finite_norms(gradients: Gradients) -> list[float]:
+    norms = list(map(stats.norm, gradients.arrays))
+    if math.isfinite(math.hypot(*norms)):
+        return norms
+    for i, g in enumerate(gradients.arrays):
+        if bad := int(np.count_nonzero(~np.isfinite(g))):
+            raise NonFiniteError(
+                f"The gradient of {gradients.describe(i)} is not finite ({bad:,} of {g.size:,} elements are NaN or "
+                "infinite), so nothing was clipped. Trace the step and call gs.diagnose to see where that starts."
+            )
+    raise NonFiniteError(
+        f"The norm of the gradient of {gradients.describe(int(np.argmax(norms)))} is beyond the range of float64, so "
+        "nothing was clipped. Trace the step and call gs.diagnose to see where it explodes."
+    )
+
+
+def _clip(strategy: Strategy, gradients: Gradients, *, in_place: bool) -> tuple[list[Array], ClippingResults]:
+    arrays, norms = list(gradients.arrays), _finite_norms(gradients)
+    after, changed = list(norms), [False] * len(norms)
+    with np.errstate(all="ignore"):
+        changes, threshold = strategy.decide(arrays, norms, gradients.weights)
+        for i, change in enumerate(changes):
+            if change is None:
+                continue
+            g = arrays[i]
+            if type(change) is float:
+                expected = norms[i] * change
+                if _SMALLEST < change < _LARGEST_FACTOR and expected > _SMALLEST and g.itemsize > 2:
+                    arrays[i] = np.multiply(g, change, g if in_place else None)
+                    after[i], changed[i] = expected, True
+                    continue
+                change = scaled(g, change)
+            if (change != g).any():
+                after[i], changed[i] = stats.norm(change), True
+                if in_place:
+                    g[...] = change
+                else:
+                    arrays[i] = module_of(g).asarray(change)
+    results = ClippingResults(map(ClippingResult, gradients.ids, norms, after, changed))
+    results.names, results.threshold = list(gradients.names), threshold
+    return arrays, results
+
+
 def clip_arrays(
     strategy: Strategy, grads: Sequence[Array], weights: Sequence[Array], ids: Sequence[int], names: Sequence[str]
-) -> tuple[list[Array], list[ClippingResult]]:
+) -> tuple[list[Array], ClippingResults]:
     """The clipped gradients and a result for each. The arguments are left as they are."""
-    norms = [stats.norm(g) for g in grads]
-    for name, norm in zip(names, norms, strict=True):
-        if not math.isfinite(norm):
-            raise NonFiniteError(f"The gradient of {name} is not finite, so it cannot be clipped. See gs.diagnose.")
-    clipped = strategy.apply(grads, norms, weights)
-    return clipped, [
-        ClippingResult(tensor_id, norm, norm if after is before else stats.norm(after), after is not before)
-        for tensor_id, norm, before, after in zip(ids, norms, grads, clipped, strict=True)
-    ]
+    return _clip(strategy, Gradients(grads, weights, ids, names), in_place=False)
+
+
+class GradientClipper:
+    """Clips gradients in place by one strategy, and keeps totals in `stats`.
+
+    >>> import gradscope as gs, numpy as np
+    >>> g = np.array([3.0, 4.0])
+    >>> gs.GradientClipper(gs.GlobalNorm(2.5)).clip([g])
+    [ClippingResult(tensor_id=0, original_norm=5.0, clipped_norm=2.5, was_clipped=True)]
+    >>> g
+    array([1.5, 2. ])
+    """
+
+    def __init__(self, strategy: Strategy) -> None:
+        self.strategy = require_strategy(strategy)
+        self.stats = ClippingStats()
+
+    def clip(self, params: Any, *, weights: Any = None) -> ClippingResults:
+        """Clip the `.grad` of tensors, or plain arrays, in place, and return a result for each.
+
+        `params` is a module, a dict, any iterable or a single one. One that is listed twice counts once, and one with
+        no gradient is skipped. `UnitwiseClip` needs the `weights` of plain arrays, arranged like them. After an error,
+        no gradient and no running average has changed.
+        """
+        gradients = gather(params, weights, needs_weights=self.strategy.needs_weights)
+        _, results = _clip(self.strategy, gradients, in_place=True)
+        self.stats = self.stats.after(results)
+        return results
+
+    def reset(self) -> None:
+        """Clear the statistics, and whatever the strategy has learnt."""
+        self.stats = ClippingStats()
+        self.strategy.reset()
+
+    def __repr__(self) -> str:
+        return f"GradientClipper({self.strategy!r})"
