@@ -9,6 +9,10 @@ class ArgumentError(GradscopeError, ValueError):
     """An argument has the right type and an unusable value."""
 
 
+class IndexRangeError(ArgumentError, IndexError):
+    """A class label or a token that is out of range."""
+
+
 class ArgumentTypeError(GradscopeError, TypeError):
     """An argument has the wrong type."""
 
@@ -41,5 +45,13 @@ class NonFiniteError(GradscopeError, FloatingPointError, ValueError):
     """A NaN or an infinity where only finite numbers make sense."""
 
 
+class FileFormatError(GradscopeError, ValueError):
+    """A file that is not a whole gradscope file within the limits, or something that cannot be saved as one."""
+
+
 class DeviceError(GradscopeError, RuntimeError):
     """A device that is unavailable, or tensors on different devices."""
+
+
+class ZeroWeightsError(ArgumentError, ZeroDivisionError):
+    """Weights that sum to zero, for which NumPy raises ZeroDivisionError."""

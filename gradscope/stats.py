@@ -48,6 +48,17 @@ def norm(x: Array) -> float:
     return peak * math.sqrt(_sum_of_squares(flat.astype(np.float64) / peak))
 
 
+def norms(arrays: Sequence[Array]) -> list[float]:
+    """The `norm` of each array, with as little work for each as small ones allow."""
+    found = []
+    with np.errstate(all="ignore"):
+        for x in arrays:
+            flat = x.ravel("K")
+            squares = float(flat.dot(flat)) if flat.dtype.char in "fd" and flat.size <= _DOT_ELEMENTS else 0.0
+            found.append(math.sqrt(squares) if _SAFE_SQUARES[0] < squares < _SAFE_SQUARES[1] else norm(x))
+    return found
+
+
 def _measure(rows: Array) -> tuple[Array, Array, Array]:
     """The norm, largest magnitude and number of zeros of each row of a real matrix."""
     if len(rows) == 1:

@@ -41,6 +41,8 @@ class Call:
     # Where it was entered, as on a node.
     code: Any
     lasti: int
+    # Made by a library call on the way to its result, so what it returns is not what the line's variable gets.
+    is_inner: bool = False
 
 
 class CallStack:

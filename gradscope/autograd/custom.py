@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from gradscope.autograd.conversion import plain_values
-from gradscope.autograd.handle import Handle, holds_tensor
-from gradscope.autograd.record import frozen, stacked
+from gradscope.autograd.handle import Handle
+from gradscope.autograd.record import frozen
 from gradscope.autograd.tape import conjugated
 from gradscope.backend import Array, copy_of, device_of, is_array, resolve_device, to_device
 from gradscope.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from gradscope.ops.operands import as_array, has_tensor
 from gradscope.ops.registry import Op
 
 Keywords = Sequence[tuple[str, Any]]
@@ -109,7 +110,7 @@ def _copied(cache: Any) -> Any:
 
 
 def _is_input(x: Any) -> bool:
-    return is_array(x) or isinstance(x, np.number | float | int | complex | list) or holds_tensor(x)
+    return is_array(x) or isinstance(x, np.number | float | int | complex | list) or has_tensor(x)
 
 
 def make_custom_op(
@@ -124,7 +125,7 @@ def make_custom_op(
         raise ArgumentTypeError("custom_op needs two functions: forward(*arrays) and backward(grad, out, *arrays).")
     name = name or str(getattr(forward, "__name__", type(forward).__name__))
     pair = HandWritten(forward, backward, name, cache, resolve_device(device))
-    return Op(name, pair.forward, joint=pair.joint, caches=cache, custom=True)
+    return Op(name, pair.forward, joint=pair.joint, caches=cache, custom=True, keeps_shares=True)
 
 
 def custom_op(
@@ -152,7 +153,7 @@ def custom_op(
 
     @functools.wraps(forward, updated=())
     def call(*operands: Any, **keywords: Any) -> Any:
-        arrays = [stacked(x) for x in operands if _is_input(x)]
+        arrays = [as_array(x) if has_tensor(x) else x for x in operands if _is_input(x)]
         params = {
             "keywords": tuple((keyword, frozen(value, op, keyword)) for keyword, value in keywords.items()),
             "settings": tuple((position, x) for position, x in enumerate(operands) if not _is_input(x)),

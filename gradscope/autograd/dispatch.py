@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from gradscope.autograd.conversion import plain_values, refuse_cut
-from gradscope.autograd.handle import Handle, holds_tensor, wrap
+from gradscope.autograd.handle import Handle, wrap
 from gradscope.autograd.leaves import new_leaf
 from gradscope.autograd.mutation import write, write_result
-from gradscope.autograd.record import apply, mark_inner_steps, tape_length
-from gradscope.backend import device_of, module_for
+from gradscope.autograd.record import apply, mark_inner_steps, numeric_array, tape_length
+from gradscope.backend import device_of, module_for, to_device
 from gradscope.errors import ArgumentError, UnsupportedError
+from gradscope.ops.operands import has_tensor
 from gradscope.ops.registry import CONSTANT, CREATORS, FUNCTIONS, UFUNCS
 
 _TORCH_KEYWORDS = {"dim": "axis", "dims": "axes", "keepdim": "keepdims", "unbiased": "ddof"}
@@ -91,6 +92,8 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], 
     out, args = _take_out(front_end, args, kwargs)
     if front_end is not None:
         result = _call_front_end(function, front_end, args, kwargs)
+        if function in CREATORS and not isinstance(result, Handle):
+            result = wrap(new_leaf(to_device(numeric_array(result), device_of(like)), needs_grad=False))
     elif function in CONSTANT or (isinstance(function, tuple) and function[0] in CONSTANT):
         if not kwargs.keys().isdisjoint(_TORCH_KEYWORDS):
             raise _keyword_refusal(function, next(keyword for keyword in kwargs if keyword in _TORCH_KEYWORDS))
@@ -145,7 +148,7 @@ def _masked(ufunc: Any, operands: tuple[Any, ...], out: Any, where: Any) -> Any:
     """Serve `where=`. Elements left out are never computed, so their NaNs reach neither the value nor the gradient."""
     shape = np.broadcast_shapes(*map(np.shape, operands), np.shape(where), () if out is None else out.shape)
     mask = np.broadcast_to(np.asarray(where, bool), shape)
-    chosen = tuple(np.broadcast_to(x, shape)[mask] if np.ndim(x) or holds_tensor(x) else x for x in operands)
+    chosen = tuple(np.broadcast_to(x, shape)[mask] if np.ndim(x) or has_tensor(x) else x for x in operands)
     result = _apply_ufunc(ufunc, chosen)
     if out is None:
         out = np.zeros(shape, result.dtype, like=result)

@@ -31,7 +31,3 @@ def wrap(node: Node) -> Any:
 def node_of(handle: Handle) -> Node:
     """The node that holds a tensor's present value."""
     return handle._node if handle._link is None else handle._link.sync(handle)
-
-
-def holds_tensor(x: object) -> bool:
-    return isinstance(x, Handle) or (isinstance(x, list | tuple) and any(map(holds_tensor, x)))

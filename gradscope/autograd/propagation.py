@@ -106,7 +106,11 @@ def propagate(run: Pass, *, keep: bool, intercept: Interceptors | None = None, c
             if type(inputs) is CachedInputs:
                 params = {**params, "cache": None if create_graph else inputs.cache}
             rules = op.rules
-            shares = None if rules else _joint_shares(op, g, out, values, params, [x in pending for x in inputs])
+            shares = None
+            if not rules:
+                shares = _joint_shares(op, g, out, values, params, [x in pending for x in inputs])
+                if keep and op.keeps_shares:
+                    run.shares[node] = shares
             for position, parent in enumerate(inputs):
                 total = pending.get(parent, _NOT_WANTED)
                 if total is _NOT_WANTED:

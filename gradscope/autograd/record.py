@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from gradscope.autograd.callstack import is_library_file, user_frame
-from gradscope.autograd.handle import Handle, holds_tensor, node_of, wrap
+from gradscope.autograd.callstack import Call, is_library_file, user_frame
+from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.mode import MODE
 from gradscope.autograd.node import NO_PARAMS, CachedInputs, Inputs, Literal, Node
 from gradscope.backend import Array, copy_of, device_of, is_array, is_gpu_array, same_bits, to_device
-from gradscope.errors import ArgumentTypeError, DeviceError, UnsupportedError
+from gradscope.errors import ArgumentTypeError, DeviceError, TraceError, UnsupportedError
+from gradscope.ops.operands import as_array, has_tensor
 from gradscope.ops.registry import Op, Params
-from gradscope.ops.shapes import STACK
 from gradscope.ops.sources import CONSTANT_ARRAY
 
+MAX_TRACED_OPS = 4_000_000
 _PYTHON_SCALARS = (float, int, bool, complex)
 _IMMUTABLE_PARAMS = frozenset([*_PYTHON_SCALARS, str, type(None)])
 
@@ -40,6 +41,11 @@ def record(op: Op, inputs: Inputs, params: Params, value: Array, needs_grad: boo
     needs_grad = needs_grad and grad_enabled
     node = kind(op, inputs if needs_grad else (), params, value, needs_grad, frame.f_code, frame.f_lasti, call)
     for tape in tapes:
+        if len(tape.ops) == MAX_TRACED_OPS:
+            raise TraceError(
+                f"A trace holds at most {MAX_TRACED_OPS:,} ops, with all their values. Trace one step and not the "
+                "whole loop, or use gs.GradientDebugger, which keeps only the last few."
+            )
         tape.ops.append(node)
         tape.edges.append(inputs)
     return node
@@ -73,21 +79,14 @@ def as_input(operand: Any, device: str) -> Node | Literal:
         return node_of(operand)
     if isinstance(operand, np.generic):
         return Literal(operand)
-    if holds_tensor(operand):
-        return node_of(stacked(operand))
+    if has_tensor(operand):
+        return node_of(as_array(operand))
     array = to_device(numeric_array(operand), device)
     node = _copies.get(id(operand))
     if node is None or type(node.value) is not type(array) or not same_bits(node.value, array):
         node = _copies[id(operand)] = source_node(CONSTANT_ARRAY, copy_of(array))
         node.label = ""
     return node
-
-
-def stacked(nested: Any) -> Any:
-    """Nested lists that hold tensors, as one tensor."""
-    if isinstance(nested, Handle) or not holds_tensor(nested):
-        return nested
-    return STACK(*map(stacked, nested), axis=0)
 
 
 def frozen(value: Any, op: Op, keyword: str) -> Any:
@@ -152,11 +151,26 @@ def tape_length() -> int:
 
 def mark_inner_steps(since: int, result: Any) -> None:
     """Keep the source line's variable name for `result`, of all that the current line recorded `since`."""
-    tapes = MODE.get().tapes
-    if tapes and len(tapes[0].ops) > since + 1:
-        results = result if isinstance(result, list | tuple) else [result]
-        named = {handle._node for handle in results if isinstance(handle, Handle)}
-        code = user_frame(sys._getframe(1)).f_code
-        for node in tapes[0].ops[since:]:
-            if node.label is None and node.code is code and node not in named:
-                node.label = ""
+    _, tapes, stack, _ = MODE.get()
+    if stack is None or len(tapes[0].ops) <= since + 1:
+        return
+    results = result if isinstance(result, list | tuple) else [result]
+    named = {handle._node for handle in results if isinstance(handle, Handle)}
+    frame = user_frame(sys._getframe(1))
+    here, steps = stack.call_of(frame), tapes[0].ops[since:]
+    entered = {call: _first_function(call, here) for call in {node.call for node in steps}}
+    returning = {entered.get(node.call) for node in named}
+    for node in steps:
+        function = entered[node.call]
+        if function is not None:
+            function.is_inner = function not in returning
+        elif node.label is None and node not in named:
+            node.label = ""
+
+
+def _first_function(call: Call | None, start: Call | None) -> Call | None:
+    """The outermost of the user's functions entered between `start` and `call`."""
+    found = None
+    while call is not None and call is not start:
+        found, call = found if call.is_scope else call, call.parent
+    return found

@@ -1,6 +1,6 @@
 """What the engine writes down for an open trace."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -37,6 +37,8 @@ class Pass:
     edges: list[Inputs]
     # In the rules' convention: read them with `gradient`.
     gradients: dict[Node, Array | WriteGradient] = field(default_factory=dict)
+    # What each rule of the user's own gave its inputs, in the same convention.
+    shares: dict[Node, Sequence[Array | None]] = field(default_factory=dict)
 
     def gradient(self, node: Node, *, whole: bool = True) -> Array | None:
         """The gradient that reached `node`; for a write, only its region unless `whole`."""
@@ -60,6 +62,8 @@ class Tape:
         self.ops: list[Node] = []
         self.edges: list[Inputs] = []
         self.passes: list[Pass] = []
+        # Passes that ran as ops, so as to be differentiated in turn. They count only if no other pass comes.
+        self.inner_passes: list[Pass] = []
         self.exits: list[Exit] = []
 
     def interceptors(self, upcoming: Pass) -> Interceptors:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from gradscope.autograd.array_api import ArrayLike
 from gradscope.autograd.backward import backward
 from gradscope.autograd.conversion import called_by_assignment, plain_values, refuse_cut, take_value
-from gradscope.autograd.handle import Handle, holds_tensor, node_of
+from gradscope.autograd.handle import Handle, node_of
 from gradscope.autograd.leaves import Exposed, Owner, expose, new_leaf, owner_of, renew_leaf
 from gradscope.autograd.mode import MODE, no_grad
 from gradscope.autograd.record import apply, numeric_array
@@ -23,6 +23,7 @@ from gradscope.errors import (
     UnsupportedAttributeError,
     UnsupportedError,
 )
+from gradscope.ops.operands import has_tensor
 from gradscope.ops.sources import DETACH, LEAF, TO_DEVICE
 
 _TORCH_HABITS = {
@@ -73,7 +74,7 @@ class Tensor(ArrayLike):
         dtype: DTypeLike | None = None,
         device: str | None = None,
     ) -> None:
-        if isinstance(data, Handle) or (isinstance(data, list | tuple) and holds_tensor(data)):
+        if has_tensor(data):
             if MODE.get().grad_enabled and _needs_gradient(data):
                 raise GraphCutError(
                     "gs.tensor copies values, which would lose the gradient of the tensors in this data. "

@@ -36,6 +36,8 @@ class Op:
     caches: bool = False
     # The rule is the user's own.
     custom: bool = False
+    # The joint rule runs the user's code, which a saved trace lacks, so traces keep what it returned.
+    keeps_shares: bool = False
     differentiable: bool = field(init=False)
 
     def __post_init__(self) -> None:

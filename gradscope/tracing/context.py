@@ -135,6 +135,7 @@ class TracerContext(Tape):
     def __exit__(self, *exception: object) -> None:
         assert self._token is not None
         MODE.reset(self._token)
+        self.passes, self.inner_passes = self.passes or self.inner_passes, []
 
     @property
     def recording(self) -> Recording:

@@ -123,7 +123,7 @@ class Recording:
         if (given := self.given_name(i)) or self.nodes[i].label == "":
             return given
         source, call = self.source(i), self.nodes[i].call
-        while source.returned and call is not None:
+        while source.returned and call is not None and not call.is_inner:
             if not call.is_scope:
                 source = self.locator.locate(call.code, call.lasti)
             call = call.parent
@@ -179,6 +179,8 @@ class Recording:
     def find_all(self, key: Any) -> list[int]:
         """The ids that a key matches: a node id, a Tensor, a name or a compiled regex."""
         if isinstance(key, Handle):
+            if self.nodes and isinstance(self.nodes[0].code, Source):
+                raise NodeLookupError("A loaded trace knows no live tensors. Look the node up by its name or id.")
             if key._node.tensor_id not in self.tensor_map:
                 raise NodeLookupError("That tensor is not in this trace: it was neither made nor used inside it.")
             return [self.tensor_map[key._node.tensor_id]]

@@ -51,7 +51,12 @@ def _pass_on(g: Array, out: Array, x: Array, watch: Watch) -> Array:
     return conjugated(g)
 
 
-WATCH = define("debug_gradient_identity", lambda x, watch: x, _pass_on)
+WATCH = define(
+    "debug_gradient_identity",
+    lambda x, watch: x,
+    joint=lambda g, out, x, needs, watch: [_pass_on(g, out, x, watch)],
+    keeps_shares=True,
+)
 
 
 def watch(

@@ -198,3 +198,11 @@ def test_params_come_in_many_forms(w):
     assert names == [["a.b", "c.0"], [None, "own"], ["a"]]
     with pytest.raises(TypeError, match=r"'w' is a plain ndarray.*gs\.tensor"):
         gs.trace({"w": np.ones(2)})
+
+
+def test_tracing_stops_at_its_limit_and_keeps_what_it_has(w, monkeypatch):
+    monkeypatch.setattr("gradscope.autograd.record.MAX_TRACED_OPS", 5)
+    with pytest.raises(gs.GradscopeError, match="at most 5 ops"), gs.trace() as t:
+        while True:
+            w = w * 2
+    assert t.value(5).tolist() == [32, 64]
