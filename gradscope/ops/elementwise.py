@@ -1,27 +1,53 @@
-"""Arithmetic and the elementary functions."""
+"""Arithmetic and the smooth elementary functions."""
+
+import math
 
 import numpy as np
 
-from gradscope.backend import Array
-from gradscope.ops.registry import define, define_ufunc, differentiable, implements
+from gradscope.backend import Array, is_array
+from gradscope.ops.masking import divide_or_zero, in_dtype_of, is_complex, may_hold, replace_where
+from gradscope.ops.registry import UFUNCS, Op, define, define_ufunc, differentiable
 
-ADD = define_ufunc(np.add, lambda g, out, x, y: g, lambda g, out, x, y: g)
-SUBTRACT = define_ufunc(np.subtract, lambda g, out, x, y: g, lambda g, out, x, y: -g)
-MULTIPLY = define_ufunc(np.multiply, lambda g, out, x, y: g * y, lambda g, out, x, y: g * x)
-DIVIDE = define_ufunc(np.divide, lambda g, out, x, y: g / y, lambda g, out, x, y: -g * (out / y))
-define_ufunc(np.power, lambda g, out, x, y: g * y * x ** (y - 1), lambda g, out, x, y: g * out * np.log(x))
-define_ufunc(np.logaddexp, lambda g, out, x, y: g * np.exp(x - out), lambda g, out, x, y: g * np.exp(y - out))
+# Python floats, since a NumPy scalar would widen float32.
+LN2, LN10 = math.log(2), math.log(10)
+RADIANS_PER_DEGREE = math.pi / 180
+
+define_ufunc(np.add, lambda g, out, x, y: g, lambda g, out, x, y: g)
+define_ufunc(np.subtract, lambda g, out, x, y: g, lambda g, out, x, y: -g)
+define_ufunc(np.multiply, lambda g, out, x, y: g * y, lambda g, out, x, y: g * x)
+define_ufunc(np.divide, lambda g, out, x, y: g / y, lambda g, out, x, y: out / -y * g)
+define_ufunc(np.positive, lambda g, out, x: g)
 define_ufunc(np.negative, lambda g, out, x: -g)
-define_ufunc(np.conjugate, lambda g, out, x: np.conjugate(g))
-define_ufunc(np.exp, lambda g, out, x: g * out)
-define_ufunc(np.log, lambda g, out, x: g / x)
-define_ufunc(np.log1p, lambda g, out, x: g / (1 + x))
+define_ufunc(np.reciprocal, lambda g, out, x: -g * out * out)
+define_ufunc(np.square, lambda g, out, x: 2 * x * g)
 define_ufunc(np.sqrt, lambda g, out, x: g / (2 * out))
+define_ufunc(np.cbrt, lambda g, out, x: g / (3 * out * out))
+define_ufunc(np.ldexp, lambda g, out, x, exponent: np.ldexp(g, exponent), None)
+
+define_ufunc(np.exp, lambda g, out, x: g * out)
+define_ufunc(np.exp2, lambda g, out, x: g * out * LN2)
+define_ufunc(np.expm1, lambda g, out, x: g * np.exp(x))
+define_ufunc(np.log, lambda g, out, x: g / x)
+define_ufunc(np.log2, lambda g, out, x: g / x / LN2)
+define_ufunc(np.log10, lambda g, out, x: g / x / LN10)
+define_ufunc(np.log1p, lambda g, out, x: g / (1 + x))
+
 define_ufunc(np.sin, lambda g, out, x: g * np.cos(x))
 define_ufunc(np.cos, lambda g, out, x: -g * np.sin(x))
-define_ufunc(np.arccos, lambda g, out, x: -g / np.sqrt(1 - x * x))
-define_ufunc(np.absolute, lambda g, out, x: g * np.conjugate(np.sign(x)))
-define_ufunc(np.sign, lambda g, out, x: np.zeros_like(g))
+define_ufunc(np.tan, lambda g, out, x: g * (1 + out * out))
+define_ufunc(np.arcsin, lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)))
+define_ufunc(np.arccos, lambda g, out, x: -g / np.sqrt((1 - x) * (1 + x)))
+define_ufunc(np.arctan, lambda g, out, x: g / (1 + x * x))
+define_ufunc(np.sinh, lambda g, out, x: g * np.cosh(x))
+define_ufunc(np.cosh, lambda g, out, x: g * np.sinh(x))
+define_ufunc(np.arcsinh, lambda g, out, x: g / (np.sqrt(1 + x * x) if is_complex(x) else np.hypot(x, 1)))
+define_ufunc(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+define_ufunc(np.arctanh, lambda g, out, x: g / ((1 - x) * (1 + x)))
+define_ufunc(np.deg2rad, lambda g, out, x: g * RADIANS_PER_DEGREE)
+define_ufunc(np.radians, lambda g, out, x: g * RADIANS_PER_DEGREE)
+define_ufunc(np.rad2deg, lambda g, out, x: g / RADIANS_PER_DEGREE)
+define_ufunc(np.degrees, lambda g, out, x: g / RADIANS_PER_DEGREE)
+define_ufunc(np.hypot, lambda g, out, x, y: g * divide_or_zero(x, out), lambda g, out, x, y: g * divide_or_zero(y, out))
 
 
 @differentiable(np.tanh)
@@ -29,29 +55,56 @@ def _tanh(g: Array, out: Array, x: Array) -> Array:
     return g * (1 - out * out)
 
 
-def _share(g: Array, wins: Array, ties: Array) -> Array:
-    share = g * wins
-    return np.where(ties, g / 2, share) if ties.any() else share
+def _over_squared_radius(x: Array, y: Array) -> Array:
+    """`x / (x² + y²)`, without the squares, which leave the range of the dtype long before the result does."""
+    radius = np.hypot(x, y)
+    return x / radius / radius
 
 
-define_ufunc(np.maximum, lambda g, out, x, y: _share(g, x > y, x == y), lambda g, out, x, y: _share(g, y > x, x == y))
-define_ufunc(np.minimum, lambda g, out, x, y: _share(g, x < y, x == y), lambda g, out, x, y: _share(g, y < x, x == y))
-
-WHERE = define(
-    "where",
-    np.where,
-    None,
-    lambda g, out, condition, x, y: np.where(condition, g, 0),
-    lambda g, out, condition, x, y: np.where(condition, 0, g),
+define_ufunc(
+    np.arctan2,
+    lambda g, out, y, x: g * _over_squared_radius(x, y),
+    lambda g, out, y, x: -g * _over_squared_radius(y, x),
 )
-REAL = define("real", np.real, lambda g, out, x: g, view="read-only")
 
 
-@implements(np.where)
-def _where(condition: Array, x: Array, y: Array, /) -> Array:
-    return WHERE(condition, x, y)
+def _power(x: Array, y: Array) -> Array:
+    # Only the operator turns the exponents 2, 0.5 and -1 into the much faster square, sqrt and reciprocal.
+    return x**y if type(y) in (int, float) and is_array(x) and x.dtype.kind == "f" else np.power(x, y)
 
 
-@implements(np.real)
-def _real(val: Array) -> Array:
-    return REAL(val) if val.dtype.kind == "c" else val
+def _power_base(g: Array, out: Array, x: Array, y: Array) -> Array:
+    x = in_dtype_of(out, x)
+    if type(y) in (int, float):
+        if y == 0:
+            return np.zeros_like(g)
+        return (x if y == 2 else x ** (y - 1)) * y * g
+    y = in_dtype_of(out, y)
+    return x ** (replace_where((x == 0) & (y == 0), 1, y) - 1) * y * g
+
+
+def _power_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
+    x = in_dtype_of(out, x)
+    return g * out * np.log(replace_where((x == 0) & (y.real >= 0), 1, x))
+
+
+UFUNCS[np.power] = define("power", _power, _power_base, _power_exponent)
+define_ufunc(np.float_power, _power_base, _power_exponent)
+
+# An op of its own, so that its derivatives stay finite where the exponential overflows.
+LOGISTIC: Op = define("logistic", lambda x: 1 / (1 + np.exp(-x)), lambda g, out, x: g * out * LOGISTIC(-x))
+
+
+def gap(x: Array, y: Array) -> Array:
+    """`x - y`, with equal infinities counted as a tie: two impossible events in log space share a gradient."""
+    difference = x - y
+    undefined = np.isnan(difference)
+    return np.where(undefined & (x == y), 0, difference) if may_hold(undefined) else difference
+
+
+define_ufunc(np.logaddexp, lambda g, out, x, y: g * LOGISTIC(gap(x, y)), lambda g, out, x, y: g * LOGISTIC(gap(y, x)))
+define_ufunc(
+    np.logaddexp2,
+    lambda g, out, x, y: g * LOGISTIC(gap(x, y) * LN2),
+    lambda g, out, x, y: g * LOGISTIC(gap(y, x) * LN2),
+)

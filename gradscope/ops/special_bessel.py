@@ -1,0 +1,66 @@
+"""The Bessel functions of `scipy.special`. Each derivative is a mean of the two neighbouring orders."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from gradscope.backend import Array
+from gradscope.ops.masking import in_dtype_of
+from gradscope.ops.registry import UFUNCS, Rule
+from gradscope.ops.special_support import by_shape_parameter, define_special, log_size, refusal
+
+
+def _from_neighbours(function: Any, below: float, above: float) -> Rule:
+    """The rule for the argument, where the derivative is `below * f(v - 1) + above * f(v + 1)`."""
+
+    def rule(g: Array, out: Array, v: Array, x: Array) -> Array:
+        lower, upper = (in_dtype_of(out, UFUNCS[function](v + shift, x)) for shift in (-1, 1))
+        return g * (below * lower + above * upper)
+
+    return rule
+
+
+_BY_ARGUMENT = {
+    special.jv: _from_neighbours(special.jv, 0.5, -0.5),
+    special.yv: _from_neighbours(special.yv, 0.5, -0.5),
+    special.iv: _from_neighbours(special.iv, 0.5, 0.5),
+    special.kv: _from_neighbours(special.kv, -0.5, -0.5),
+    # The scaled functions have a second term, from their factors exp(-|x.real|) and exp(x).
+    special.ive: lambda g, out, v, x: (
+        _from_neighbours(special.ive, 0.5, 0.5)(g, out, v, x) - np.sign(x.real) * (g * out).real
+    ),
+    special.kve: lambda g, out, v, x: _from_neighbours(special.kve, -0.5, -0.5)(g, out, v, x) + g * out,
+}
+
+
+def _order_rate(v: Array, x: Array) -> Array:
+    return 4 + log_size(x) + np.log1p(np.abs(v))
+
+
+def _at_order(function: Any, order: int) -> Rule:
+    return lambda g, out, x: _BY_ARGUMENT[function](g, out, in_dtype_of(out, order), x)
+
+
+for _function, _rule in _BY_ARGUMENT.items():
+    define_special(_function, by_shape_parameter(_function, 0, _order_rate), _rule, on_gpu=False)
+
+define_special(
+    special.yn,
+    refusal(
+        "The order of scipy.special.yn is an integer and has no derivative. Use scipy.special.yv, or .detach() it."
+    ),
+    lambda g, out, n, x: _from_neighbours(special.yn, 0.5, -0.5)(g, out, np.trunc(n), x),
+)
+define_special(special.j0, lambda g, out, x: -g * special.j1(x))
+define_special(special.y0, lambda g, out, x: -g * special.y1(x))
+define_special(special.i0, lambda g, out, x: g * special.i1(x))
+define_special(special.k0, lambda g, out, x: -g * special.k1(x))
+define_special(special.i0e, lambda g, out, x: g * (special.i1e(x) - np.sign(x) * out))
+define_special(special.k0e, lambda g, out, x: g * (out - special.k1e(x)))
+define_special(special.j1, _at_order(special.jv, 1))
+define_special(special.y1, _at_order(special.yv, 1))
+define_special(special.i1, _at_order(special.iv, 1))
+define_special(special.k1, _at_order(special.kv, 1))
+define_special(special.i1e, _at_order(special.ive, 1))
+define_special(special.k1e, _at_order(special.kve, 1))

@@ -1,0 +1,76 @@
+"""The gamma and beta functions of `scipy.special`, complete and incomplete."""
+
+import math
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from gradscope.backend import Array
+from gradscope.errors import UnsupportedError
+from gradscope.ops.masking import is_complex
+from gradscope.ops.series import define_derivatives
+from gradscope.ops.special_support import by_shape_parameter, define_special, log_size, via_host
+
+
+def _polygamma(x: Array, order: int) -> Array:
+    if is_complex(x):
+        raise UnsupportedError("SciPy has no derivative of digamma for complex numbers. Supply one with gs.custom_op.")
+    return via_host(partial(special.polygamma, order), x)
+
+
+def _rgamma(g: Array, out: Array, x: Array) -> Array:
+    # At the poles of gamma, -out * digamma(x) is 0 * inf. The reflection formula has no pole there.
+    reflected = x.real < 0.5
+    direct, mirror = np.where(reflected, 1, x), np.where(reflected, 1 - x, 1)
+    waves = np.cos(math.pi * x) - special.digamma(mirror) * np.sin(math.pi * x) / math.pi
+    return g * np.where(reflected, special.gamma(mirror) * waves, -out * special.digamma(direct))
+
+
+def _betaln_slope(a: Array, b: Array) -> Array:
+    return special.digamma(a) - special.digamma(a + b)
+
+
+def _gamma_density(a: Array, x: Array) -> Array:
+    return np.where(np.isposinf(x), 0, np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a)))
+
+
+def _beta_density(a: Array, b: Array, x: Array) -> Array:
+    return np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
+
+
+def _shape_rate(a: Array, x: Array) -> Array:
+    """How fast a distribution function varies with its shape `a`, at a point `x` on the scale where its mean is `a`."""
+    return log_size(x / a) + 1 / a + 1 / np.sqrt(a)
+
+
+POLYGAMMA = define_derivatives("polygamma", _polygamma)
+define_special(special.digamma, lambda g, out, x: g * POLYGAMMA(x, order=1), name="digamma")
+define_special(special.gamma, lambda g, out, x: g * out * special.digamma(x))
+define_special(special.gammaln, lambda g, out, x: g * special.digamma(x))
+define_special(special.loggamma, lambda g, out, x: g * special.digamma(x))
+define_special(special.rgamma, _rgamma)
+define_special(
+    special.beta,
+    lambda g, out, a, b: g * out * _betaln_slope(a, b),
+    lambda g, out, a, b: g * out * _betaln_slope(b, a),
+)
+define_special(
+    special.betaln, lambda g, out, a, b: g * _betaln_slope(a, b), lambda g, out, a, b: g * _betaln_slope(b, a)
+)
+define_special(
+    special.gammainc,
+    by_shape_parameter(special.gammainc, 0, _shape_rate),
+    lambda g, out, a, x: g * _gamma_density(a, x),
+)
+define_special(
+    special.gammaincc,
+    by_shape_parameter(special.gammaincc, 0, _shape_rate),
+    lambda g, out, a, x: -g * _gamma_density(a, x),
+)
+define_special(
+    special.betainc,
+    by_shape_parameter(special.betainc, 0, lambda a, b, x: _shape_rate(a, x * (a + b))),
+    by_shape_parameter(special.betainc, 1, lambda a, b, x: _shape_rate(b, (1 - x) * (a + b))),
+    lambda g, out, a, b, x: g * _beta_density(a, b, x),
+)
