@@ -1,41 +1,55 @@
-"""ndarray's operators and methods, for tensors."""
+"""ndarray's properties and methods, for tensors."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import opcode
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any, NoReturn
 
 import numpy as np
 
+from gradscope.autograd.conversion import take_value
+from gradscope.autograd.copying import Copyable
 from gradscope.autograd.dispatch import call_function, call_ufunc
-from gradscope.autograd.handle import Handle
-from gradscope.autograd.mutation import update, write
+from gradscope.autograd.flat import Flat
+from gradscope.autograd.mutation import set_shape, write
+from gradscope.autograd.operators import Method, Operators
 from gradscope.autograd.record import apply
-from gradscope.autograd.views import apply_view, as_laid_out, read_region, region_for
-from gradscope.backend import Shape
-from gradscope.errors import ArgumentTypeError
+from gradscope.autograd.views import apply_view, as_laid_out, base_of, read_region, region_for
+from gradscope.backend import Shape, to_host
+from gradscope.errors import ArgumentError, ArgumentTypeError, UnsupportedAttributeError, UnsupportedError
+from gradscope.ops.operands import as_array, cast_by_rule
 from gradscope.ops.registry import UFUNCS, Op, Params
+from gradscope.ops.shapes import FLATTEN, flattened
 
-Method = Callable[..., Any]
+# Python 3.12 folded LOAD_METHOD into LOAD_ATTR, as the low bit of its argument.
+_LOAD_METHOD, _METHOD_BIT = (
+    (opcode.opmap["LOAD_ATTR"], 1) if sys.version_info >= (3, 12) else (opcode.opmap["LOAD_METHOD"], 0)
+)
 
 
-def _unary(ufunc: Any) -> Method:
-    return lambda self: ufunc(self)
-
-
-def _binary(ufunc: Any) -> tuple[Method, Method, Method]:
-    """The plain, reflected and in-place forms of an operator."""
-    op = UFUNCS.get(ufunc)
-
-    def plain(self: Any, other: Any) -> Any:
-        return apply(op, (self, other)) if op else ufunc(self, other)
-
-    def reflected(self: Any, other: Any) -> Any:
-        return apply(op, (other, self)) if op else ufunc(other, self)
-
-    return plain, reflected, lambda self, other: update(self, plain, other)
+def _is_loading_method(frame: FrameType) -> bool:
+    code, at = frame.f_code.co_code, frame.f_lasti
+    return code[at] == _LOAD_METHOD and code[at + 1] & _METHOD_BIT == _METHOD_BIT
 
 
 def _method(function: Any) -> Method:
     return lambda self, *args, **kwargs: call_function(function, (self, *args), kwargs, self)
+
+
+def _in_place(function: Any) -> Method:
+    return lambda self, *args, **kwargs: write(self, ..., call_function(function, (self, *args), kwargs, self))
+
+
+def _export(name: str) -> Method:
+    return lambda self, *args, **kwargs: getattr(to_host(take_value(self, f".{name}()")), name)(*args, **kwargs)
+
+
+def _raw_memory(name: str) -> property:
+    def refuse(self: object) -> NoReturn:
+        raise UnsupportedAttributeError(f"No gradient can follow .{name}, which works on raw memory. Use t.numpy().")
+
+    return property(refuse)
 
 
 def _spread(values: tuple[Any, ...]) -> Any:
@@ -43,7 +57,7 @@ def _spread(values: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-class ArrayLike(Handle):
+class ArrayLike(Operators, Copyable):
     __slots__ = ()
 
     def __gradscope_apply__(self, op: Op, operands: tuple[Any, ...], params: Params) -> Any:
@@ -62,6 +76,10 @@ class ArrayLike(Handle):
         shape: Shape = self._node.stored.shape
         return shape
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        set_shape(self, shape)
+
     @property
     def dtype(self) -> np.dtype[Any]:
         dtype: np.dtype[Any] = self._node.stored.dtype
@@ -73,7 +91,41 @@ class ArrayLike(Handle):
 
     @property
     def size(self) -> int:
+        # A callable subclass of int would be simpler, but NumPy would let it turn float32 into float64.
+        if _is_loading_method(sys._getframe(1)):
+            raise ArgumentTypeError("As in NumPy, t.size is a number. For PyTorch's t.size(i), use t.shape[i].")
         return int(self._node.stored.size)
+
+    @property
+    def real(self) -> Any:
+        return np.real(self)
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self[...] = np.real(as_array(value)) + 1j * self.imag if self.dtype.kind == "c" else value
+
+    @property
+    def imag(self) -> Any:
+        return np.imag(self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        if self.dtype.kind != "c":
+            raise ArgumentTypeError(f"A tensor of {self.dtype} has no imaginary part to set. Use .astype(complex).")
+        self[...] = self.real + 1j * np.real(as_array(value))
+
+    @property
+    def flat(self) -> Flat:
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        Flat(self)[:] = values
+
+    @property
+    def base(self) -> Any:
+        root, view = base_of(self)
+        return root if view else None
 
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.itemsize)
@@ -81,8 +133,6 @@ class ArrayLike(Handle):
     flags = property(lambda self: as_laid_out(self).view().flags)
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
-    real = property(_method(np.real))
-    imag = property(_method(np.imag))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -98,43 +148,72 @@ class ArrayLike(Handle):
     def __setitem__(self, index: Any, value: Any) -> None:
         write(self, index, value)
 
-    __add__, __radd__, __iadd__ = _binary(np.add)
-    __sub__, __rsub__, __isub__ = _binary(np.subtract)
-    __mul__, __rmul__, __imul__ = _binary(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _binary(np.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _binary(np.remainder)
-    __pow__, __rpow__, __ipow__ = _binary(np.power)
-    __matmul__, __rmatmul__, __imatmul__ = _binary(np.matmul)
-    __and__, __rand__, __iand__ = _binary(np.bitwise_and)
-    __or__, __ror__, __ior__ = _binary(np.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _binary(np.bitwise_xor)
-    __lt__, __le__ = _binary(np.less)[0], _binary(np.less_equal)[0]
-    __gt__, __ge__ = _binary(np.greater)[0], _binary(np.greater_equal)[0]
-    __eq__, __ne__ = _binary(np.equal)[0], _binary(np.not_equal)[0]
-    __hash__ = object.__hash__
-    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
-    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
-    conj = conjugate = _unary(np.conjugate)
+    def __delitem__(self, index: Any) -> NoReturn:
+        raise ArgumentError("A tensor's elements cannot be deleted in place. Use np.delete(t, index, axis).")
 
-    all, any = _method(np.all), _method(np.any)
+    def __round__(self, ndigits: int | None = None) -> Any:
+        if ndigits is None and not self.shape:
+            return round(take_value(self, "round").item())
+        return self.round(ndigits or 0)
+
+    all, any, nonzero = _method(np.all), _method(np.any), _method(np.nonzero)
     argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
+    argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
     sum, prod, cumsum, cumprod = _method(np.sum), _method(np.prod), _method(np.cumsum), _method(np.cumprod)
     max, min, mean, std, var = _method(np.max), _method(np.min), _method(np.mean), _method(np.std), _method(np.var)
-    clip, round, dot, trace = _method(np.clip), _method(np.round), _method(np.dot), _method(np.trace)
+    round, dot, trace = _method(np.round), _method(np.dot), _method(np.trace)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     diagonal, repeat, take = _method(np.diagonal), _method(np.repeat), _method(np.take)
+    choose, put = _method(np.choose), _method(np.put)
+    sort, partition = _in_place(np.sort), _in_place(np.partition)
+    tobytes, tofile, dump, dumps = map(_export, ("tobytes", "tofile", "dump", "dumps"))
+    byteswap, ctypes, getfield, setfield, setflags = map(
+        _raw_memory, ("byteswap", "ctypes", "getfield", "setfield", "setflags")
+    )
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
         return call_function(np.reshape, (self, _spread(shape)), kwargs, self)
 
-    def transpose(self, *axes: Any) -> Any:
-        return call_function(np.transpose, (self, _spread(axes) if axes else None), {}, self)
+    def transpose(self, *axes: Any, **kwargs: Any) -> Any:
+        return call_function(np.transpose, (self, _spread(axes) if axes else None), kwargs, self)
+
+    def flatten(self, order: str | None = "C", *habits: int, **named_habits: int) -> Any:
+        if habits or named_habits or isinstance(order, int):
+            raise UnsupportedError("As in NumPy, flatten joins all axes. To keep the first, use t.reshape(len(t), -1).")
+        return flattened(FLATTEN, self, order)
+
+    def view(self, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs:
+            raise UnsupportedError("view() takes no arguments. Use t.reshape(shape), or t.astype(dtype).")
+        return self[...]
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> NoReturn:
+        raise UnsupportedError("A tensor cannot change its size in place. Use t.reshape(shape), np.resize or np.pad.")
+
+    def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
+        return call_function(np.compress, (condition, self, *args), kwargs, self)
+
+    def clip(self, min: Any = None, max: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return call_function(np.clip, (self, min, max, *args), kwargs, self)
+
+    def conjugate(self) -> Any:
+        return np.conjugate(self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
+
+    def fill(self, value: Any) -> None:
+        if as_array(value).ndim:
+            raise ArgumentError("fill takes a single number. To fill with an array, write t[...] = values.")
+        write(self, ..., value)
 
     def copy(self, order: str = "C") -> Any:
         return call_function(np.copy, (self, order), {}, self)
 
-    def astype(self, dtype: Any, *, casting: Any = "unsafe", copy: bool = True) -> Any:
-        if not np.can_cast(self.dtype, dtype, casting):
-            raise ArgumentTypeError(f"Cannot cast {self.dtype} to {np.dtype(dtype)} with casting={casting!r}.")
-        return call_function(np.astype, (self, dtype), {"copy": copy}, self)
+    def astype(
+        self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    ) -> Any:
+        result = cast_by_rule(self, dtype, casting)
+        return np.array(result, copy=(copy and result is self) or None, order=order, like=self)  # type: ignore[call-overload]
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Any:
+        return self.to(device)  # type: ignore[attr-defined]

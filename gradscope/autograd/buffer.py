@@ -6,7 +6,7 @@ from gradscope.backend import Array, copy_of
 from gradscope.ops.regions import Region
 
 
-class _Undo:
+class Undo:
     """What one write replaced. Entries point forward only, so those that no snapshot can reach are freed."""
 
     __slots__ = ("following", "region", "replaced")
@@ -14,7 +14,7 @@ class _Undo:
     replaced: Array
 
     def __init__(self) -> None:
-        self.following: _Undo | None = None
+        self.following: Undo | None = None
 
 
 class Buffer:
@@ -24,11 +24,11 @@ class Buffer:
         self.array = array
         # The array has been handed out whole, so a further write needs a new buffer.
         self.frozen = False
-        self._next_undo: _Undo | None = None
+        self._next_undo: Undo | None = None
 
     def snapshot(self) -> "Snapshot":
         if self._next_undo is None:
-            self._next_undo = _Undo()
+            self._next_undo = Undo()
         return Snapshot(self, self._next_undo)
 
     def write(self, region: Region, value: Array, *, add: bool) -> None:
@@ -37,14 +37,14 @@ class Buffer:
         (region.add if add else region.set)(self.array, value)
         if undo is not None:
             undo.region, undo.replaced = region, replaced
-            undo.following = self._next_undo = _Undo()
+            undo.following = self._next_undo = Undo()
 
 
 class Snapshot(NamedTuple):
     """A buffer's contents at one moment."""
 
     buffer: Buffer
-    undo: _Undo
+    undo: Undo
 
     @property
     def is_current(self) -> bool:

@@ -94,6 +94,7 @@ def _is_same_region(value: Any, root: Handle, view: View | None, index: Any) -> 
         and link.op is GETITEM
         and link.root is root
         and link.parent is view
+        and link.root_shape == root._node.shape
         and link.params["region"].index is index
         and (link.tracked or not MODE.get().grad_enabled)
     )
@@ -120,6 +121,8 @@ def update(target: Any, operator: Any, other: Any) -> Any:
     root, view, base = _writable_base(target)
     start = tape_length()
     result = operator(target, other)
+    if result is NotImplemented:
+        return result
     _check_fits(old, result, "same_kind")
     if view or not isinstance(result, Handle) or result.shape != old.shape:  # type: ignore[attr-defined]
         write(target, ..., result)
@@ -136,6 +139,20 @@ def update(target: Any, operator: Any, other: Any) -> Any:
         _follow_write(root)
     mark_inner_steps(start, root)
     return target
+
+
+def set_shape(target: Any, shape: Any) -> None:
+    """Serve `target.shape = shape`."""
+    root, view = base_of(target)
+    if not view and (_is_parameter(node_of(root)) or (root._node.needs_grad and not MODE.get().grad_enabled)):
+        raise AutogradError("Changing this tensor's shape in place would lose its gradient. Use t.reshape(shape).")
+    reshaped = target.reshape(shape, copy=False)
+    if view:
+        _repoint(target, reshaped._node)
+        target._link = reshaped._link
+    else:
+        _repoint(root, node_of(reshaped))
+        root._link = None
 
 
 def _is_scalar(node: Node) -> bool:

@@ -11,20 +11,22 @@ from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.mode import MODE, changed_mode
 from gradscope.autograd.node import Node, WrittenNode
 from gradscope.autograd.record import apply, as_input, frozen, record, source_node
-from gradscope.backend import Array, device_of
+from gradscope.backend import Array, Shape, device_of
 from gradscope.ops.regions import GETITEM, Region, Step
 from gradscope.ops.registry import Op, Params
+from gradscope.ops.shapes import RESHAPE
 
 _NOT_READ = -1
 
 
 class View:
-    __slots__ = ("op", "params", "parent", "root", "seen", "tracked", "writable")
+    __slots__ = ("op", "params", "parent", "root", "root_shape", "seen", "tracked", "writable")
 
     def __init__(self, source: Handle, op: Op, params: Params, seen: int) -> None:
         parent = source._link if type(source._link) is View else None
         self.parent: View | None = parent
         self.root: Handle = parent.root if parent else source
+        self.root_shape: Shape = parent.root_shape if parent else source._node.stored.shape
         self.op = op
         self.params = params
         # The serial of the root's node that the view's own node was made from.
@@ -40,6 +42,8 @@ class View:
         while view is not None:
             steps.append((view.op, view.params))
             view = view.parent
+        if self.root._node.stored.shape != self.root_shape:  # It has been assigned another shape since.
+            steps.append((RESHAPE, {"shape": self.root_shape, "order": "C"}))
         return tuple(reversed(steps))
 
     def sync(self, handle: Handle) -> Node:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradscope.backend import Array, Shape
-from gradscope.errors import ArgumentError, ArgumentTypeError
+from gradscope.errors import ArgumentError, ArgumentTypeError, IndexRangeError
 from gradscope.ops.operands import along, as_array, on_host
 from gradscope.ops.registry import implements
 from gradscope.ops.sources import cast
@@ -36,7 +36,7 @@ def unravelled(flat: Array, shape: Shape) -> Any:
     flat, size = on_host(flat).astype(np.intp, copy=False), math.prod(shape)
     outside = flat[(flat < -size) | (flat >= size)]
     if outside.size:
-        raise IndexError(f"Index {outside[0]} is out of bounds for an array of size {size}.")
+        raise IndexRangeError(f"Index {outside[0]} is out of bounds for an array of size {size}.")
     if not flat.size:
         return (flat,) * len(shape)
     return tuple(map(np.asarray, np.unravel_index(flat % size, shape)))
@@ -47,7 +47,7 @@ def index_along_axis(shape: Shape, indices: Array, axis: int | None) -> Any:
     indices = as_array(indices)
     ndim = 1 if axis is None else len(shape)
     if indices.dtype.kind not in "iu":
-        raise IndexError(f"Indices must be integers, not {indices.dtype}. Convert them with .astype(int).")
+        raise IndexRangeError(f"Indices must be integers, not {indices.dtype}. Convert them with .astype(int).")
     if indices.ndim != ndim:
         raise ArgumentError(f"The indices need {ndim} dimensions, and have {indices.ndim}. See np.expand_dims.")
     if axis is None:

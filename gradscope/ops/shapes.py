@@ -8,7 +8,6 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from gradscope.backend import Array
 from gradscope.errors import ArgumentError
-from gradscope.ops.joining import STACK as STACK
 from gradscope.ops.operands import as_array, as_tuple, integers
 from gradscope.ops.registry import Op, Rule, define, implements
 from gradscope.ops.sources import COPY

@@ -11,7 +11,7 @@ from gradscope.ops.registry import implements
 from gradscope.ops.selecting import index_along_axis, positions, unravelled
 
 
-def write_flat(a: Array, flat: Array, values: Any) -> None:
+def _write_flat(a: Array, flat: Array, values: Any) -> None:
     """`a.flat[flat] = values`, which repeats the values as often as needed."""
     values, flat = as_array(values), flat.reshape(-1)
     if not values.size:
@@ -33,13 +33,13 @@ def _where_true(mask: Any, a: Array) -> Array:
 
 @implements(np.put)
 def _put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
-    write_flat(a, positions(ind, a.size, mode), v)
+    _write_flat(a, positions(ind, a.size, mode), v)
 
 
 @implements(np.putmask)
 def _putmask(a: Array, /, mask: Any, values: Any) -> None:
     flat, values = _where_true(mask, a), as_array(values)
-    write_flat(a, flat, np.take(values, flat, mode="wrap") if values.size > 1 else values)
+    _write_flat(a, flat, np.take(values, flat, mode="wrap") if values.size > 1 else values)
 
 
 @implements(np.place)
@@ -47,7 +47,7 @@ def _place(arr: Array, mask: Any, vals: Any) -> None:
     flat, vals = _where_true(mask, arr), as_array(vals)
     if flat.size and not vals.size:
         raise ArgumentError("np.place has no values to put where the mask is true.")
-    write_flat(arr, flat, vals)
+    _write_flat(arr, flat, vals)
 
 
 @implements(np.fill_diagonal)
@@ -56,7 +56,7 @@ def _fill_diagonal(a: Array, val: Any, wrap: bool = False) -> None:
         raise ArgumentError(f"Shape {a.shape} has no diagonal to fill. It needs two axes, or more of one length.")
     width = a.shape[1]
     end = a.size if wrap else min(a.size, width**a.ndim)
-    write_flat(a, np.arange(0, end, sum(width**power for power in range(a.ndim))), val)
+    _write_flat(a, np.arange(0, end, sum(width**power for power in range(a.ndim))), val)
 
 
 @implements(np.put_along_axis)
