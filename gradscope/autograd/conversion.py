@@ -9,7 +9,7 @@ from gradscope.autograd.handle import Handle, node_of
 from gradscope.autograd.mode import MODE
 from gradscope.autograd.node import Node
 from gradscope.autograd.tape import Exit
-from gradscope.backend import Array
+from gradscope.backend import Array, read_only
 from gradscope.errors import GraphCutError
 from gradscope.ops.sources import LEAF
 
@@ -32,12 +32,13 @@ def take_value(handle: Handle, how: str) -> Array:
     return node.value
 
 
-def plain_values(x: Any, how: str) -> Any:
-    """`x` with every tensor in it, at any depth of lists and tuples, replaced by its value."""
+def plain_values(x: Any, how: str, *, protect: bool = False) -> Any:
+    """`x` with every tensor in it, at any depth of lists and tuples, replaced by its value (read-only if `protect`)."""
     if isinstance(x, Handle):
-        return take_value(x, how)
+        value = take_value(x, how)
+        return read_only(value) if protect else value
     if type(x) is list or type(x) is tuple:
-        return type(x)(plain_values(item, how) for item in x)
+        return type(x)(plain_values(item, how, protect=protect) for item in x)
     return x
 
 
@@ -57,16 +58,26 @@ def called_by_assignment() -> bool:
     return opcode.opname[frame.f_code.co_code[frame.f_lasti]] == "STORE_SUBSCR"
 
 
-def refuse_cut(x: Any, target: str) -> None:
-    """Raise if turning the tensors in `x` into a plain `target` ("array", "number" or "buffer") loses a gradient."""
+def _at_stake(x: Any) -> Node | None:
+    """The first tensor in `x` whose gradient would be lost if only its value were used."""
     if isinstance(x, list | tuple):
-        for item in x:
-            refuse_cut(item, target)
-    elif isinstance(x, Handle) and MODE.get().grad_enabled:
+        return next(filter(None, map(_at_stake, x)), None)
+    if isinstance(x, Handle) and MODE.get().grad_enabled:
         node = node_of(x)
         if node.needs_grad and not is_spent(node) and not _called_by_matplotlib():
-            which = f"Tensor {node.label!r}" if node.label else "This tensor"
-            raise GraphCutError(
-                f"{which} needs a gradient, which a plain {target} would lose. {_REMEDIES[target]}. "
-                "To drop the gradient on purpose, use t.item(), t.numpy() or t.detach()."
-            )
+            return node
+    return None
+
+
+def would_cut(x: Any) -> bool:
+    return _at_stake(x) is not None
+
+
+def refuse_cut(x: Any, target: str) -> None:
+    """Raise if turning the tensors in `x` into a plain `target` ("array", "number" or "buffer") loses a gradient."""
+    if node := _at_stake(x):
+        which = f"Tensor {node.label!r}" if node.label else "This tensor"
+        raise GraphCutError(
+            f"{which} needs a gradient, which a plain {target} would lose. {_REMEDIES[target]}. "
+            "To drop the gradient on purpose, use t.item(), t.numpy() or t.detach()."
+        )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradscope.autograd.conversion import plain_values, refuse_cut
+from gradscope.autograd.conversion import plain_values, refuse_cut, would_cut
 from gradscope.autograd.handle import Handle, wrap
 from gradscope.autograd.leaves import new_leaf
 from gradscope.autograd.mutation import write, write_result
@@ -43,10 +43,10 @@ def _keyword_refusal(function: Any, keyword: str) -> UnsupportedError:
     )
 
 
-def _on_values(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _on_values(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, protect: bool = False) -> Any:
     call = getattr(*function) if isinstance(function, tuple) else function
-    how = call.__name__
-    return call(*plain_values(args, how), **{key: plain_values(value, how) for key, value in kwargs.items()})
+    args, options = plain_values((args, list(kwargs.values())), call.__name__, protect=protect)
+    return call(*args, **dict(zip(kwargs, options, strict=True)))
 
 
 def _call_front_end(key: Hashable, front_end: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -102,8 +102,10 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], 
         create = getattr(module_for(device_of(like)), function.__name__)
         prototypes = [x._node.stored if isinstance(x, Handle) else x for x in args[:1]]
         result = wrap(new_leaf(create(*prototypes, *args[1:], **kwargs), needs_grad=False))
-    else:
+    elif would_cut([args, *kwargs.values()]):
         raise _refusal(function)
+    else:
+        result = _on_values(function, args, kwargs, protect=True)
     if out is None:
         return result
     if np.shape(result) != out.shape:

@@ -27,7 +27,6 @@ from gradscope.ops.operands import has_tensor
 from gradscope.ops.sources import DETACH, LEAF, TO_DEVICE
 
 _TORCH_HABITS = {
-    "view": "t.reshape(shape)",
     "unsqueeze": "np.expand_dims(t, axis)",
     "permute": "t.transpose(axes)",
     "clone": "t.copy()",

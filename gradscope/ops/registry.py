@@ -68,6 +68,7 @@ CREATORS: set[Hashable] = set()
 
 def define(name: str, forward: Callable[..., Any], *rules: Rule | None, **traits: Any) -> Op:
     """Register a built-in op; `traits` are the other fields of `Op`."""
+    assert name not in OPS, f"two ops are named {name}"
     op = OPS[name] = Op(name, forward, rules, **traits)
     return op
 

@@ -38,7 +38,7 @@ def test_tensor_copies_its_data():
         (lambda w: np.sum(w).backward(create_graph=True), TypeError, "gs.grad"),
         (lambda w: (w * 2).grad, AttributeError, r"t\.gradient"),
         (lambda w: w.sum(dim=0), TypeError, "axis="),
-        (lambda w: w.view(3, 1), AttributeError, "reshape"),
+        (lambda w: w.view(3, 1), TypeError, "reshape"),
         (lambda w: special.zeta(w), TypeError, "custom_op"),
         (lambda w: np.roots(w), TypeError, "np.roots.*custom_op"),
         (lambda w: np.exp(w, signature="d->d"), TypeError, "signature="),
@@ -97,6 +97,12 @@ def test_computed_tensors_convert_once_backward_has_passed_but_parameters_never(
     assert np.mean([loss, loss]) == float(loss) == 6
     with pytest.raises(gs.GradscopeError):
         np.asarray(w)
+
+
+def test_functions_with_no_rule_run_where_no_gradient_is_at_stake(w):
+    assert np.roots(w.detach()[:2]) == pytest.approx([-2])
+    with gs.no_grad():
+        assert special.zeta(w[1]) == pytest.approx(np.pi**2 / 6)
 
 
 def test_matplotlib_plots_tensors(w):
