@@ -1,0 +1,89 @@
+"""Functions with several results that only make sense together, such as the factors of a matrix.
+
+One node holds all the results end to end, and a light node for each takes its part. The work is then done once, and
+the rule sees every result's gradient at once. It must: alone, each factor's share of a finite gradient can be infinite.
+"""
+
+import collections
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from gradscope.backend import Array, Shape, linalg_checked, module_of
+from gradscope.ops.matrices import conj
+from gradscope.ops.registry import define
+from gradscope.ops.sources import cast
+
+# A result is of the bundle's dtype, or real even if that is complex, or a count that carries no gradient.
+Kind = Literal["same", "real", "count"]
+
+
+def _part(bundle: Array, start: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    part = bundle[..., start : start + math.prod(shape)].reshape(bundle.shape[:-1] + shape)
+    return cast(part if dtype.kind == "c" else part.real, dtype)[()]
+
+
+def _part_rule(g: Array, out: Array, bundle: Array, start: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    # Negative zeros mark what the loss has not used. They survive only sums with each other, and `+ 0` clears any in g.
+    batch, size, xp = bundle.shape[:-1], math.prod(shape), module_of(bundle)
+    before, after = (xp.full((*batch, n), -0.0, bundle.dtype) for n in (start, bundle.shape[-1] - start - size))
+    return np.concatenate([before, g.reshape((*batch, size)) + 0, after], -1)
+
+
+def _is_unused(g: Array) -> bool:
+    return bool((np.signbit(g.real) & (g == 0)).all())
+
+
+class Bundle:
+    """A function of a stack of matrices, and perhaps more inputs, that returns a tuple of arrays.
+
+    `shapes(size, *inputs, **params)` gives each result's shape without the batch axes; `size` is their total size.
+    `rule(grads, results, *inputs, **params)` gives a gradient per input, and gets None for a result that the loss has
+    not used. Unlike other rules it takes and gives true gradients, not their conjugates, as the literature does.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Sequence[Array]],
+        kinds: dict[str, Kind],
+        shapes: Callable[..., Sequence[Shape]],
+        rule: Callable[..., Sequence[Array | None]],
+    ) -> None:
+        self._function, self._shapes, self._rule = linalg_checked(function), shapes, rule
+        self._op = define(name, self._forward, joint=self._backward)
+        self._parts = [
+            (define(f"{name}.{field}", _part, *(() if kind == "count" else (_part_rule,))), kind)
+            for field, kind in kinds.items()
+        ]
+        self._result: Any = collections.namedtuple(f"{name.title()}Result", kinds)  # type: ignore[misc]
+
+    def __call__(self, *inputs: Array, **params: Any) -> Any:
+        return self._result(*self._split(self._op(*inputs, **params), inputs, params))
+
+    def _forward(self, *inputs: Array, **params: Any) -> Array:
+        batch, xp = inputs[0].shape[:-2], module_of(inputs[0])
+        results = [xp.asarray(x) for x in self._function(*inputs, **params)]
+        dtype = np.result_type(*(x.dtype for x in results if x.dtype.kind in "fc"))
+        rows = [x.reshape((*batch, math.prod(x.shape[len(batch) :]))) for x in results]
+        return np.concatenate(rows, -1, dtype=dtype)
+
+    def _split(self, bundle: Array, inputs: Sequence[Array], params: dict[str, Any]) -> list[Array]:
+        dtypes = {"same": bundle.dtype, "real": np.finfo(bundle.dtype).dtype, "count": np.dtype(np.int32)}
+        parts, start = [], 0
+        for (op, kind), shape in zip(self._parts, self._shapes(bundle.shape[-1], *inputs, **params), strict=True):
+            parts.append(op(bundle, start=start, shape=shape, dtype=dtypes[kind]))
+            start += math.prod(shape)
+        return parts
+
+    def _backward(self, g: Array, out: Array, *inputs: Array, needs: Sequence[bool], **params: Any) -> list[Any]:
+        grads = [
+            None if kind == "count" or _is_unused(part) else conj(part)
+            for part, (_, kind) in zip(self._split(g, inputs, params), self._parts, strict=True)
+        ]
+        if all(grad is None for grad in grads):
+            return [module_of(x).zeros(x.shape, x.dtype) for x in inputs]
+        shares = self._rule(grads, self._split(out, inputs, params), *inputs, **params)
+        return [None if share is None else conj(share) for share in shares]

@@ -1,0 +1,86 @@
+"""Eigenvalues and eigenvectors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gradscope.backend import Array, Shape, linalg_checked, module_of
+from gradscope.ops import bases
+from gradscope.ops.bundles import Bundle
+from gradscope.ops.matrices import adjoint, conj, diagonal_matrices, inverse_or_nan, onto_triangle
+from gradscope.ops.registry import define, implements
+
+
+def _shapes(size: int, a: Array, **params: str) -> list[Shape]:
+    return [a.shape[-1:], a.shape[-2:]]
+
+
+def _eigh_rule(grads: Sequence[Array | None], results: Sequence[Array], a: Array, UPLO: str) -> list[Array]:
+    (g_values, g_vectors), (values, vectors), upper = grads, results, UPLO.upper() == "U"
+    if g_vectors is None:
+        return [
+            onto_triangle((vectors * bases.shared_among_ties(g_values, values)[..., None, :]) @ adjoint(vectors), upper)
+        ]
+    sizes = bases.column_sizes(g_vectors)
+    if vectors.dtype.kind == "c":
+        # The reduction to a tridiagonal matrix starts from one corner, and leaves that row real.
+        pivots = module_of(a).arange(a.shape[-1])[:, None] == (a.shape[-1] - 1 if upper else 0)
+        slopes = bases.phase_slopes(g_vectors, vectors)
+        g_vectors = bases.with_fixed_phase(g_vectors, vectors, pivots, slopes, sizes, "eigh")
+    inner = bases.hermitian_mixing(adjoint(vectors) @ g_vectors, sizes, values, g_values)
+    if g_values is not None:
+        inner = inner + diagonal_matrices(g_values)
+    return [onto_triangle(vectors @ inner @ adjoint(vectors), upper)]
+
+
+EIGH = Bundle("eigh", np.linalg.eigh, {"eigenvalues": "real", "eigenvectors": "same"}, _shapes, _eigh_rule)
+EIGVALSH = define(
+    "eigvalsh",
+    linalg_checked(np.linalg.eigvalsh),
+    lambda g, out, a, UPLO: conj(_eigh_rule((g, None), np.linalg.eigh(a, UPLO), a, UPLO)[0]),
+)
+
+
+def _vector_mixing(g_vectors: Array, vectors: Array, values: Array, g_values: Array | None) -> Array:
+    sizes = bases.column_sizes(g_vectors)
+    if vectors.dtype.kind == "c":
+        # LAPACK makes the largest element of each vector real. Of several that are as large, only one need be.
+        largest = np.argmax(np.where(vectors.imag == 0, np.abs(vectors), 0), -2)
+        pivots = module_of(vectors).arange(vectors.shape[-1])[:, None] == largest[..., None, :]
+        slopes = bases.phase_slopes(g_vectors, vectors)
+        g_vectors = bases.with_fixed_phase(g_vectors, vectors, pivots, slopes, sizes, "eig")
+    # Each vector keeps unit length.
+    g_vectors = g_vectors - vectors * np.real((conj(vectors) * g_vectors).sum(-2, keepdims=True))
+    coupled = None if g_values is None else bases.pair_sums(np.abs(g_values)) > 0
+    noise = bases.negligible(values) * bases.pair_sums(sizes)
+    return bases.over_gaps(adjoint(vectors) @ g_vectors, conj(values), noise, coupled)
+
+
+def _eig_rule(grads: Sequence[Array | None], results: Sequence[Array], a: Array) -> list[Array]:
+    (g_values, g_vectors), (values, vectors) = grads, results
+    if g_vectors is None:
+        inner = diagonal_matrices(bases.shared_among_ties(g_values, values))
+    else:
+        inner = _vector_mixing(g_vectors, vectors, values, g_values)
+        inner = inner if g_values is None else inner + diagonal_matrices(g_values)
+    defective = np.linalg.slogdet(vectors)[0] == 0
+    return [adjoint(inverse_or_nan(vectors, defective)) @ inner @ adjoint(vectors)]
+
+
+def _eigvals_rule(g: Array, out: Array, a: Array) -> Array:
+    values, vectors = np.linalg.eig(a)
+    # LAPACK need not find the values in the same order when it also computes vectors.
+    matches = bases.ties(np.concatenate([values, out], -1))[..., : a.shape[-1], a.shape[-1] :]
+    in_place = np.diagonal(matches, 0, -2, -1).all()
+    if not in_place:
+        g = np.take_along_axis(g, np.argmin(np.abs(values[..., None] - out[..., None, :]), -1), -1)
+    return conj(_eig_rule((conj(g), None), (values, vectors), a)[0])
+
+
+EIG = Bundle("eig", np.linalg.eig, {"eigenvalues": "same", "eigenvectors": "same"}, _shapes, _eig_rule)
+EIGVALS = define("eigvals", linalg_checked(np.linalg.eigvals), _eigvals_rule)
+
+implements(np.linalg.eigh)(lambda a, UPLO="L": EIGH(a, UPLO=UPLO))
+implements(np.linalg.eigvalsh)(lambda a, UPLO="L": EIGVALSH(a, UPLO=UPLO))
+implements(np.linalg.eig)(lambda a: EIG(a))
+implements(np.linalg.eigvals)(lambda a: EIGVALS(a))

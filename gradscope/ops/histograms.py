@@ -1,0 +1,45 @@
+"""Counting into bins. Which bin a value falls in carries no gradient; its weight and the bins' edges do."""
+
+from typing import Any
+
+import numpy as np
+
+from gradscope.backend import Array
+from gradscope.ops.operands import as_array, has_tensor, on_host
+from gradscope.ops.registry import define, implements
+from gradscope.ops.sources import DETACH, cast
+
+BINCOUNT = define("bincount", np.bincount, None, lambda g, out, x, weights, minlength: g[cast(x, np.intp)])
+
+
+@implements(np.bincount)
+def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
+    if weights is None:
+        return np.bincount(on_host(x), minlength=minlength)
+    return BINCOUNT(as_array(x), as_array(weights), minlength=minlength)
+
+
+def _histogram_rule(g: Array, out: Array, a: Array, edges: Array, weights: Array) -> Array:
+    # The last bin includes its right edge.
+    bins = np.clip(np.searchsorted(edges, a, "right") - 1, 0, len(g) - 1)
+    return np.where((a >= edges[0]) & (a <= edges[-1]), g[bins], 0)
+
+
+HISTOGRAM = define(
+    "histogram", lambda a, edges, weights: np.histogram(a, edges, weights=weights)[0], None, None, _histogram_rule
+)
+
+
+@implements(np.histogram)
+def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    a, plain = as_array(a), [on_host(x) if has_tensor(x) else x for x in (bins, range)]
+    counts, edges = np.histogram(on_host(a), *plain)
+    if np.ndim(plain[0]):
+        edges = as_array(bins) if has_tensor(bins) else edges
+    elif getattr(ends := a if range is None else as_array(range), "requires_grad", False) and ends.size:
+        # The edges are spread evenly between the extremes, and move with them.
+        moves = np.linspace(ends.min(), ends.max(), len(edges))
+        edges = cast(edges + (moves - DETACH(moves)), edges.dtype)
+    if weights is not None:
+        counts = HISTOGRAM(a, edges, as_array(weights))
+    return (counts / cast(np.diff(edges), float) / counts.sum() if density else counts), edges
