@@ -26,8 +26,8 @@ is_library_file = _LibraryFiles()
 
 def user_frame(frame: FrameType) -> FrameType:
     """`frame` or its nearest caller outside gradscope and NumPy."""
-    while is_library_file[frame.f_code.co_filename] and frame.f_back is not None:
-        frame = frame.f_back
+    while is_library_file[frame.f_code.co_filename] and (caller := frame.f_back) is not None:
+        frame = caller
     return frame
 
 

@@ -4,14 +4,16 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from gradscope.autograd.callstack import Call, CallStack, user_frame
 from gradscope.autograd.tape import Tape
 from gradscope.errors import ArgumentTypeError
 
 
-class Mode(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Mode:
     grad_enabled: bool = True
     tapes: tuple[Tape, ...] = ()
     # Function calls are followed only while a trace is open; scopes always are.
@@ -24,7 +26,7 @@ MODE: ContextVar[Mode] = ContextVar("gradscope_mode", default=Mode())  # noqa: B
 
 @contextlib.contextmanager
 def changed_mode(**changes: Any) -> Iterator[None]:
-    token = MODE.set(MODE.get()._replace(**changes))
+    token = MODE.set(replace(MODE.get(), **changes))
     try:
         yield
     finally:

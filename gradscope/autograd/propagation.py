@@ -9,7 +9,7 @@ import numpy as np
 from gradscope.autograd.buffer import Buffer
 from gradscope.autograd.handle import node_of, wrap
 from gradscope.autograd.mode import changed_mode, untraced
-from gradscope.autograd.node import NO_PARAMS, CachedInputs, Inputs, Node
+from gradscope.autograd.node import NO_PARAMS, Inputs, Node
 from gradscope.autograd.record import record
 from gradscope.autograd.tape import Interceptors, Pass, WriteGradient, conjugated
 from gradscope.backend import Array, copy_of, module_of
@@ -18,7 +18,6 @@ from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM, surviving
 from gradscope.ops.registry import Op, Params
 from gradscope.ops.sources import IDENTITY, LEAF, cast
 
-_NOT_WANTED: Any = object()
 _serial = operator.attrgetter("serial")
 
 
@@ -86,45 +85,51 @@ def propagate(run: Pass, *, keep: bool, intercept: Interceptors | None = None, c
             op = node.op
             if intercept and node in intercept:
                 g = conjugated(intercept[node](conjugated(g.array if type(g) is Buffer else g)))
-            if not create_graph and (op is SETITEM or op is ADD_AT):
+            if (op is SETITEM or op is ADD_AT) and not create_graph:
                 _through_write(node, inputs, g, pending, kept if keep else None)
                 continue
             if type(g) is Buffer:
                 g = g.array
-            if keep or not inputs:
+            if not inputs:
                 kept[node] = g
-                if not inputs:
-                    continue
+                continue
+            if keep:
+                kept[node] = g
             if create_graph:
-                out, values = wrap(node), [wrap(x) if isinstance(x, Node) else x.value for x in inputs]
+                arguments = (g, wrap(node), *[wrap(x) if isinstance(x, Node) else x.value for x in inputs])
             elif op is GETITEM:
                 _add_to_region(inputs[0], node.params["region"], g, pending)  # type: ignore[arg-type]
                 continue
+            elif len(inputs) == 2:
+                arguments = (g, node.value, inputs[0].value, inputs[1].value)
+            elif len(inputs) == 1:
+                arguments = (g, node.value, inputs[0].value)
             else:
-                out, values = node.value, [x.value for x in inputs]
-            params = node.params
-            if type(inputs) is CachedInputs:
-                params = {**params, "cache": None if create_graph else inputs.cache}
-            rules = op.rules
-            shares = None
+                arguments = (g, node.value, *[x.value for x in inputs])
+            params, rules = node.params, op.rules
+            if op.caches:
+                params = {**params, "cache": None if create_graph else inputs.cache}  # type: ignore[attr-defined]
             if not rules:
-                shares = _joint_shares(op, g, out, values, params, [x in pending for x in inputs])
+                shares = _joint_shares(op, g, arguments[1], arguments[2:], params, [x in pending for x in inputs])
                 if keep and op.keeps_shares:
                     run.shares[node] = shares
-            for position, parent in enumerate(inputs):
-                total = pending.get(parent, _NOT_WANTED)
-                if total is _NOT_WANTED:
+            position = -1
+            for parent in inputs:
+                position += 1
+                if parent not in pending:
                     continue
-                if shares is not None:
+                if not rules:
                     share = shares[position]
+                elif (rule := rules[position]) is not None:
+                    share = rule(*arguments, **params) if params else rule(*arguments)
                 else:
-                    rule = rules[position]
-                    share = rule and (rule(g, out, *values, **params) if params else rule(g, out, *values))
+                    continue
                 if share is None:
                     continue
-                like = values[position]
+                like = arguments[position + 2]
                 if share.shape != like.shape or share.dtype is not like.dtype:
                     share = fit(share, like)
+                total = pending[parent]
                 pending[parent] = share if total is None else (total.array if type(total) is Buffer else total) + share
 
 

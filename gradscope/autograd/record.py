@@ -32,15 +32,20 @@ _copies: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
 
 def record(op: Op, inputs: Inputs, params: Params, value: Array, needs_grad: bool, kind: type[Node] = Node) -> Node:
     """Make the node of an op that has run, at the user's source position, and put it on the open tapes."""
-    grad_enabled, tapes, stack, call = MODE.get()
-    frame = sys._getframe(2)
-    if is_library_file[frame.f_code.co_filename]:
+    mode = MODE.get()
+    # The user is at least three frames up, and each frame that is looked at has to be built.
+    frame = sys._getframe(3)
+    code = frame.f_code
+    if is_library_file[code.co_filename]:
         frame = user_frame(frame)
-    if stack is not None:
-        call = stack.call_of(frame)
-    needs_grad = needs_grad and grad_enabled
-    node = kind(op, inputs if needs_grad else (), params, value, needs_grad, frame.f_code, frame.f_lasti, call)
-    for tape in tapes:
+        code = frame.f_code
+    needs_grad = needs_grad and mode.grad_enabled
+    node = kind(op, inputs if needs_grad else (), params, value, needs_grad, code, frame.f_lasti, mode.scope)
+    if mode.stack is None:
+        return node
+    calls = mode.stack.calls
+    node.call = calls[frame] if frame in calls else mode.stack.call_of(frame)
+    for tape in mode.tapes:
         if len(tape.ops) == MAX_TRACED_OPS:
             raise TraceError(
                 f"A trace holds at most {MAX_TRACED_OPS:,} ops, with all their values. Trace one step and not the "
@@ -151,7 +156,7 @@ def tape_length() -> int:
 
 def mark_inner_steps(since: int, result: Any) -> None:
     """Keep the source line's variable name for `result`, of all that the current line recorded `since`."""
-    _, tapes, stack, _ = MODE.get()
+    tapes, stack = MODE.get().tapes, MODE.get().stack
     if stack is None or len(tapes[0].ops) <= since + 1:
         return
     results = result if isinstance(result, list | tuple) else [result]
