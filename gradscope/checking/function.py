@@ -1,0 +1,159 @@
+"""`gradcheck`: the gradient of a whole function against finite differences."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradscope.autograd.handle import Handle
+from gradscope.autograd.mode import untraced
+from gradscope.backend import same_bits
+from gradscope.checking.arguments import Arguments
+from gradscope.checking.blame import blame
+from gradscope.checking.callables import Differentiated, Function, WithBackward, WithGradient
+from gradscope.checking.compare import compare, unchecked
+from gradscope.checking.config import GradCheckConfig, config_or_default
+from gradscope.checking.draws import DIRECTION, UPSTREAM, Draws
+from gradscope.checking.progress import Progress, Tick, part, reporting
+from gradscope.checking.result import Check, GradCheckResult
+from gradscope.checking.screen import screen
+from gradscope.checking.subject import Subject, Values, attempt
+from gradscope.errors import ArgumentError, ArgumentTypeError
+
+_HIGHEST_ORDER = 4
+_IGNORED_FIX = "Compute from fn's own arguments: it is given copies, so a variable that it closes over never changes."
+
+
+def gradcheck(
+    fn: Function,
+    inputs: Any,
+    config: GradCheckConfig | None = None,
+    *,
+    grad: Function | bool | None = None,
+    backward: Function | None = None,
+    order: int = 1,
+    progress: Progress | None = None,
+) -> GradCheckResult:
+    """Check the gradient of `fn(*inputs)`, of any output shape, against finite differences.
+
+    A bare array or dict is one argument, and integers are held constant. `fn` gets tensors, unless its gradient is
+    hand-written: `grad(*inputs)` gives a scalar `fn`'s gradients (with `grad=True`, `fn` returns `(loss, grads)`), and
+    `backward` is a layer's rule, as in `custom_op`. `order=2` checks the second derivatives too.
+    `progress(done, total)` replaces the status line of a long check, and cancels it by raising.
+
+    >>> import gradscope as gs, numpy as np
+    >>> x = np.array([1.0, 2.0, 3.0])
+    >>> gs.gradcheck(np.tanh, x).passed
+    True
+    >>> print(gs.gradcheck(lambda x: np.sum(x**2), x, grad=lambda x: x).message)
+    The gradient is 0.5 times the true one: at [2] it is 3, and finite differences give 6 (3 of 3 elements tried).
+    """
+    config, grad = config_or_default(config), None if grad is False else grad
+    _validate(fn, grad, backward, order)
+    draws = Draws(config.seed)
+    arguments = Arguments(fn, inputs, config.double_precision, as_tensors=grad is None and backward is None)
+    checks: list[Check] = []
+    with reporting(progress, "Checking gradients") as report, untraced(), np.errstate(all="ignore"):
+        for done in range(order):
+            subject: Subject = Differentiated(fn, arguments, draws, done + 1)
+            if grad is not None:
+                subject = WithGradient(fn, grad, arguments)
+            elif backward is not None:
+                subject = WithBackward(fn, backward, arguments)
+            result = _check(subject, arguments, config, draws, done + 1, part(report, done, order))
+            checks += result.checks
+            # A higher order is the slope of this one, so it could only repeat the bad news.
+            if not result.passed:
+                break
+        report(order, order)
+    return dataclasses.replace(result, checks=tuple(checks))
+
+
+def _validate(fn: Any, grad: Any, backward: Any, order: Any) -> None:
+    if not callable(fn) or isinstance(fn, Handle):
+        raise ArgumentTypeError(
+            f"gradcheck needs a function, not a {type(fn).__name__}: gs.gradcheck(fn, inputs). "
+            "To check a computation that has been traced, use gs.check_nodes(t)."
+        )
+    if grad is not None and grad is not True and not callable(grad):
+        raise ArgumentTypeError(
+            "grad must be a function of the inputs, or True if fn returns (loss, grads). "
+            "For gradients that are computed already, pass grad=lambda *inputs: gradients."
+        )
+    if backward is not None and not callable(backward):
+        raise ArgumentTypeError("backward must be a function: backward(grad, out, *inputs).")
+    if grad is not None and backward is not None:
+        raise ArgumentError("Pass grad= for a scalar function or backward= for a layer, not both.")
+    if isinstance(order, bool) or not isinstance(order, int | np.integer) or not 1 <= order <= _HIGHEST_ORDER:
+        raise ArgumentError(f"order must be a whole number from 1 to {_HIGHEST_ORDER}, not {order!r}.")
+    if order > 1 and (grad is not None or backward is not None):
+        raise ArgumentError(
+            "A hand-written gradient has no second order of its own. Check it as a function: gs.gradcheck(grad, inputs)."
+        )
+
+
+def _check(
+    subject: Subject, arguments: Arguments, config: GradCheckConfig, draws: Draws, order: int, tick: Tick
+) -> GradCheckResult:
+    suffix = f" (order {order})" if order > 1 else ""
+    if config.max_elements == 0 and (found := screen(subject, arguments.values, config, draws)):
+        name = arguments.variables[0].name if len(arguments.variables) == 1 else "all inputs"
+        return GradCheckResult((Check(name + suffix, whole_function=True, **found),))
+    notes = [] if isinstance(subject, Differentiated) else _skip_inputs_without_gradient(subject, arguments, draws)
+    blanks = [
+        Check(variable.name + suffix, "inconclusive", input=position, input_name=variable.name, whole_function=True)
+        for position, variable in enumerate(arguments.variables)
+    ]
+    values, trace = arguments.values, None
+    checks = compare(subject, values, blanks, config, draws, tick)
+    if order == 1 and (ignored := _ignored(subject, values, checks, draws)):
+        if len(ignored) < len(checks):
+            notes.append(f"fn ignores its argument {', '.join(checks[i].name for i in ignored)}.")
+        for i in ignored:
+            message = f"fn ignores its argument {checks[i].name}: the output stays the same whatever its value."
+            if len(ignored) == len(checks):
+                checks[i] = unchecked(blanks[i], message, _IGNORED_FIX)
+            elif checks[i].status == "fail":
+                message += " Yet its gradient is not zero."
+                checks[i] = dataclasses.replace(checks[i], message=message, fix=_IGNORED_FIX)
+    if isinstance(subject, Differentiated) and any(check.status == "fail" for check in checks):
+        checks, trace = blame(subject, values, checks, config, tick)
+    return GradCheckResult(tuple(checks), " ".join(notes), trace)
+
+
+def _skip_inputs_without_gradient(subject: Subject, arguments: Arguments, draws: Draws) -> list[str]:
+    """Hold constant the inputs for which hand-written code returns None, such as the data. Gives a note on them."""
+    out, pull = subject.linearize(arguments.values)
+    gradients = pull(draws.array(UPSTREAM, out.shape, out.dtype.kind == "c"))
+    skipped = [variable for variable, g in zip(arguments.variables, gradients, strict=True) if g is None]
+    if len(skipped) in (0, len(gradients)):
+        return []
+    arguments.hold_constant(skipped)
+    return [f"Not checked, as the gradient given is None: {', '.join(variable.name for variable in skipped)}."]
+
+
+def _ignored(subject: Subject, values: Values, checks: Sequence[Check], draws: Draws) -> list[int]:
+    """The values that can be moved anywhere with no effect on the output, and that no op of the graph reads."""
+    flat = [
+        i
+        for i, check in enumerate(checks)
+        if check.checked + check.directions + check.round_off and not (check.numeric or check.samples["numeric"].any())
+    ]
+    if not flat:
+        return []
+    out, pull = subject.linearize(values)
+    out = out.copy()
+    if isinstance(subject, Differentiated):
+        gradients = pull(np.ones_like(out))
+        flat = [i for i in flat if gradients[i] is None]
+
+    def has_effect(i: int) -> bool:
+        x, noise = values[i], draws.array(DIRECTION, values[i].shape)
+        for far in (-x, x + noise, (abs(x) + 1) * 1e3 * noise, (abs(x) + 1) * -1e3 * noise):
+            moved = attempt(subject, [*values[:i], np.asarray(far, x.dtype), *values[i + 1 :]])
+            if moved is None or not same_bits(moved, out):
+                return True
+        return False
+
+    return [i for i in flat if not has_effect(i)]
