@@ -9,7 +9,7 @@ from gradscope.backend import Array
 from gradscope.errors import ArgumentError, ArgumentTypeError
 from gradscope.ops.masking import MASK, is_complex, may_hold
 from gradscope.ops.operands import cast_by_rule
-from gradscope.ops.registry import Rule, define, define_ufunc, implements
+from gradscope.ops.registry import UFUNCS, Rule, define, define_ufunc, implements
 from gradscope.ops.sources import cast
 
 
@@ -58,6 +58,8 @@ CLIP = define(
     lambda g, out, x, low, high: _as_larger(_as_smaller(g, np.maximum(x, low), high), low, x),
     lambda g, out, x, low, high: _as_smaller(g, high, np.maximum(x, low)),
 )
+# What `array.clip(low, high)` calls when a bound is a tensor.
+UFUNCS[np._core.umath.clip] = CLIP  # type: ignore[attr-defined]
 CLIP_BELOW = define("clip_min", np.maximum, *_contest(_as_larger))
 CLIP_ABOVE = define("clip_max", np.minimum, *_contest(_as_smaller))
 

@@ -31,14 +31,15 @@ def _only(x: Array, selected: Array | None) -> Array:
 
 
 def _mean(x: Array, axis: Axis, keepdims: bool, selected: Array | None) -> Array:
-    if x.dtype == np.float16:
-        return cast(_mean(cast(x, np.float32), axis, keepdims, selected), np.float16)
     total = SUM(_only(x if x.dtype.kind in "fc" else cast(x, float), selected), axis=axis, keepdims=keepdims)
     return divide_by_count(total, _count(x, axis, keepdims, selected))
 
 
 def _define_mean(name: str, skips_nan: bool) -> Op:
     def forward(x: Array, axis: Axis, keepdims: bool, where: Array | None = None) -> Array:
+        if x.dtype == np.float16 and not skips_nan:
+            # As in NumPy, this one sum alone is taken in single precision.
+            return cast(forward(cast(x, np.float32), axis, keepdims, where), np.float16)
         return _mean(x, axis, keepdims, _selection(x, where, skips_nan))
 
     def rule(g: Array, out: Array, x: Array, axis: Axis, keepdims: bool, where: Array | None = None) -> Array:
@@ -102,6 +103,7 @@ NANSTD = _define_spread("nanstd", skips_nan=True, root=True)
 
 
 def _moment(op: Op, a: Array, *centre: Array, dtype: Any, where: Any, **params: Any) -> Array:
+    a = as_array(a)
     if where is not True:
         params["where"] = mask_for(a, where)
     if dtype is None:

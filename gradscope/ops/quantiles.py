@@ -1,6 +1,5 @@
 """Medians, quantiles and percentiles."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +31,9 @@ def _positions(ordered: Array, q: Array, quantile: Callable[..., Array], method:
     if weights is None and not missing.any():
         found = np.reshape(quantile(ranks, q, method=method), np.shape(q) + (1,) * (ordered.ndim - 1))
         return np.broadcast_to(found, np.shape(q) + ordered.shape[:-1])
-    found = quantile(np.where(to_host(missing), np.nan, ranks), q, axis=-1, method=method, weights=weights)
+    # A row of nothing but NaN is left whole, or NumPy would warn of it a second time.
+    missing = to_host(missing & ~missing.all(-1, keepdims=True))
+    found = quantile(np.where(missing, np.nan, ranks), q, axis=-1, method=method, weights=weights)
     # A NaN result comes from the NaN that sorts last.
     return np.nan_to_num(found, nan=ranks[-1])
 
@@ -41,25 +42,27 @@ def _interpolated(
     x: Array, q: Array, name: str, axis: Axis, keepdims: bool, method: str, weights: Array = None
 ) -> Array:
     """A quantile or percentile, spelled as a sort and an interpolation between two neighbours."""
-    shape = np.shape(q) + tuple(kept_shape(x, axis) if keepdims else as_rows(x, axis).shape[:-1])
+    rows = as_rows(x, axis)
+    shape = np.shape(q) + (kept_shape(x, axis) if keepdims else rows.shape[:-1])
     if not x.size:
         return np.zeros(shape, x.dtype)
-    rows = as_rows(x, axis)
     if name.startswith("nan"):
+        # Constants in place of the NaNs, which get no gradient even where there is nothing else.
         rows = replace_where(np.isnan(rows), np.nan, rows)
     if weights is not None:
         weights = as_rows(aligned_weights(weights, x, axis), axis)
         weights = np.take_along_axis(to_host(weights), to_host(np.argsort(rows)), -1)
     ordered, length = SORT(rows, axis=-1), rows.shape[-1]
-    with warnings.catch_warnings(action="ignore"):  # The forward pass has warned of rows that hold only NaN.
-        position = module_of(x).asarray(_positions(ordered, on_host(q), getattr(np, name), method, weights))
+    position = module_of(x).asarray(_positions(ordered, on_host(q), getattr(np, name), method, weights))
     count = (~np.isnan(ordered)).sum(-1)
+    # The last number is reached from the one before it, so that q = 1 has a slope too.
     below = np.where(position >= count, position, np.minimum(position, (count - 2).clip(0, None))).astype(np.intp)
     above = np.where(count > below + 1, below + 1, below)
     fraction = position - below
     if getattr(q, "requires_grad", False) and method in _POSITION_SLOPE:
         moves = (method == "linear") | ((position > 0) & (position < count - 1))
         slope = moves * (count + _POSITION_SLOPE[method]) / (100 if name.endswith("percentile") else 1)
+        # Adds nothing to the value, and the position's slope to the derivative.
         fraction = fraction + slope * (q - DETACH(q)).reshape(q.shape + (1,) * (rows.ndim - 1))
     starts = module_of(x).arange(0, rows.size, length).reshape(rows.shape[:-1])
     fraction, flat = cast(fraction, x.dtype if x.dtype.kind in "fc" else float), ordered.ravel()

@@ -9,6 +9,7 @@ from gradscope.backend import Array, module_of
 from gradscope.errors import ArgumentError, ArgumentTypeError
 from gradscope.ops.axes import Axis, as_rows, from_rows, reduced_count, unreduce
 from gradscope.ops.masking import MASK, in_dtype_of, may_hold, replace_where
+from gradscope.ops.operands import as_array
 from gradscope.ops.registry import Op, define, implements
 from gradscope.ops.scans import can_divide_out
 from gradscope.ops.sources import cast
@@ -96,6 +97,7 @@ class Reduction(NamedTuple):
     needs_initial: bool = False
 
     def __call__(self, a: Array, axis: Axis, dtype: Any, keepdims: bool, initial: Array, where: Any) -> Array:
+        a = as_array(a)
         if dtype is not None:
             return cast(self(cast(a, dtype), axis, None, keepdims, initial, where), dtype)
         if where is not True:

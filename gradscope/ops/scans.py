@@ -23,7 +23,7 @@ def _carried_back(g: Array, links: Array, axis: int) -> Array:
     """Solve `s[i] = g[i] + links[i] * s[i + 1]` along `axis`, with no division, in doubling strides."""
     stride = 1
     while stride < g.shape[axis]:
-        # A zero link cuts off what follows even if that is infinite, unless its own derivative may be wanted.
+        # A zero link cuts off what follows even if that is infinite.
         carried = links * span(g, axis, stride, None)
         carried = replace_where((links == 0) & np.isnan(carried), 0, carried)
         g = np.concatenate([span(g, axis, None, -stride) + carried, span(g, axis, -stride, None)], axis)

@@ -47,9 +47,7 @@ for _function, _rule in _BY_ARGUMENT.items():
 
 define_special(
     special.yn,
-    refusal(
-        "The order of scipy.special.yn is an integer and has no derivative. Use scipy.special.yv, or .detach() it."
-    ),
+    refusal("The order of scipy.special.yn is an integer and has no derivative. Use yv, or .detach() it."),
     lambda g, out, n, x: _from_neighbours(special.yn, 0.5, -0.5)(g, out, np.trunc(n), x),
 )
 define_special(special.j0, lambda g, out, x: -g * special.j1(x))

@@ -11,8 +11,8 @@ import gradscope.ops.choices
 import gradscope.ops.complex_parts
 import gradscope.ops.rounding  # noqa: F401 (the ufuncs that these three register get their methods here)
 from gradscope.backend import Array, is_gpu_array, module_of, to_host
-from gradscope.errors import ArgumentError, UnsupportedError
-from gradscope.ops.axes import Axis, as_rows, kept_shape, reduced_axes, span, unreduce
+from gradscope.errors import ArgumentError, IndexRangeError, UnsupportedError
+from gradscope.ops.axes import Axis, as_rows, kept_shape, reduced_axes, reduced_count, span, unreduce
 from gradscope.ops.elementwise import LN2, gap
 from gradscope.ops.masking import MASK, divide_or_zero, in_dtype_of
 from gradscope.ops.operands import along, as_array, is_tensor, on_host
@@ -65,31 +65,39 @@ def _in_order(op: Op, a: Array, axis: Axis, dtype: Any, keepdims: bool, initial:
     if where is not True:
         raise UnsupportedError(f"gradscope does not support where= in {op.name}. Select the elements by indexing.")
     a = a if dtype is None else cast(a, dtype)
+    if len(reduced_axes(a, axis)) > 1:
+        raise ArgumentError(f"The order of elements matters to {op.name}, so it takes only one axis.")
     if initial is not None:
         first = np.broadcast_to(in_dtype_of(a, initial), kept_shape(a, axis))
-        a = np.concatenate([first, a], reduced_axes(a, axis)[0])
+        a = np.concatenate([first, a], _single_axis(a, axis))
+    if not reduced_count(a, axis):
+        raise ArgumentError(f"{op.name} has no identity, so reducing no elements needs initial=.")
     return op(a, axis=axis, keepdims=keepdims)
 
 
 def _reduction(ufunc: Any, accumulate: Op) -> Callable[..., Array]:
     if ufunc in REDUCTIONS:
         return REDUCTIONS[ufunc]
-    name, forward = f"{ufunc.__name__}.reduce", partial(_reduce, ufunc)
+    name = f"{ufunc.__name__}.reduce"
     if ufunc in _REORDERABLE:
         rule, identity = _REORDERABLE[ufunc]
-        return Reduction(define(name, forward, rule), ufunc, identity)
-    return partial(_in_order, define(name, forward, expand=partial(_last_of, accumulate)))
+        return Reduction(define(name, partial(_reduce, ufunc), rule), ufunc, identity)
+    # Not NumPy's own: its vectorised power.reduce and arctan2.reduce can skip all but the first and last elements.
+    in_order = partial(_last_of, accumulate)
+    return partial(_in_order, define(name, in_order, expand=in_order))
 
 
 def _segments(indices: list[int], length: int) -> tuple[Array, Array]:
     """Where each segment of a `reduceat` starts and stops. One that would be empty is its first element."""
     starts = np.array(indices, np.intp)
+    if ((starts < 0) | (starts >= length)).any():
+        raise IndexRangeError(f"The indices of reduceat must lie from 0 to {length - 1}.")
     return starts, np.maximum(np.append(starts[1:], length), starts + 1)
 
 
-def _each_segment(ufunc: Any, x: Array, indices: list[int], axis: int) -> Array:
+def _each_segment(reduction: Callable[..., Array], x: Array, indices: list[int], axis: int) -> Array:
     bounds = zip(*_segments(indices, x.shape[axis]), strict=False)
-    results = [ufunc.reduce(span(x, axis, int(start), int(stop)), axis) for start, stop in bounds]
+    results = [reduction(span(x, axis, int(start), int(stop)), axis, None, False, None, True) for start, stop in bounds]
     return np.stack(results, axis) if results else span(x, axis, 0, 0)
 
 
@@ -135,7 +143,9 @@ def _register_folds(ufunc: Any) -> None:
     if ufunc in _SEGMENT_RULES:
         segmented = define(f"{name}.reduceat", partial(_reduceat, ufunc), _SEGMENT_RULES[ufunc])
     else:
-        segmented = define(f"{name}.reduceat", partial(_reduceat, ufunc), expand=partial(_each_segment, ufunc))
+        segmented = define(
+            f"{name}.reduceat", partial(_each_segment, reduction), expand=partial(_each_segment, reduction)
+        )
 
     @implements((ufunc, "reduce"))
     def reduce(

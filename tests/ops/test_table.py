@@ -1,6 +1,5 @@
 """Every op, through the samples in `samples/`: values, first and second derivatives, and precision."""
 
-import gradscope.nn
 import numpy as np
 import pytest
 

@@ -17,6 +17,7 @@ REAL_BINARY = """
     maximum minimum fmax fmin logaddexp logaddexp2 hypot arctan2 remainder fmod floor_divide copysign heaviside
     nextafter divmod
 """
+EMATH = "sqrt log log2 log10 arccos arcsin arctanh"
 X, Y = uniform(SHAPE, 0.5, 3), uniform(3, 0.5, 2, seed=5)
 MASK = np.array([[True, False, True], [False, False, True]])
 GAPS = np.array([[0, np.nan, 0], [np.inf, 0, -np.inf]])
@@ -49,11 +50,15 @@ SAMPLES = [
     *(s for name in REAL_BINARY.split() for s in binary(name, X * [1, -1, 1], Y * [1, 1, -1])),
     *(sample(f"{name} complex", getattr(np, name), complex_normal(3), complex_normal(3, 7)) for name in BINARY.split()),
     *(sample(f"{name} real and complex", getattr(np, name), -Y, complex_normal(3)) for name in BINARY.split()),
-    *(sample(f"power {y}", lambda x, y=y: x**y, X) for y in (0, 1, 2, 2.0, 3, -1, 0.5, -2.5, 1j, True, np.int8(3))),
+    *(sample(f"power {y!r}", lambda x, y=y: x**y, X) for y in (0, 1, 2, 2.0, 3, -1, 0.5, -2.5, 1j, True, np.int8(3))),
     sample("power of negatives", lambda x: x ** np.array([0, 2, 3], np.uint8), -X),
     sample("power of zeros", lambda x: x ** np.arange(4), np.zeros(4)),
     sample("power of zero base", lambda y: 0.0**y, Y),
     sample("power of integers", lambda y: np.arange(3) ** y, Y),
+    *(sample(f"emath.{name}", getattr(np.emath, name), [-1.5, 0.4]) for name in EMATH.split()),
+    sample("emath.sqrt that stays real", np.emath.sqrt, Y),
+    sample("emath.logn", np.emath.logn, Y + 1, -X),
+    sample("emath.power", np.emath.power, -X, -Y),
     sample("ldexp", lambda x: np.ldexp(x, [1, -2, 3]), SHAPE),
     sample("heaviside at zero", lambda y: np.heaviside([-1, 0, 2], y), Y),
     sample("angle in degrees", lambda z: np.angle(z, deg=True), complex_normal(3)),
@@ -68,6 +73,7 @@ SAMPLES = [
     sample("clip crossed bounds", np.clip, SHAPE, Y, -Y),
     sample("clip crossed scalars", lambda x: x.clip(0.3, -0.3), SHAPE),
     sample("clip a constant", lambda low: np.clip([0.1, 1, 5], low, 3), Y),
+    sample("clip method of an array", lambda low, high: X.clip(low, high + 1), Y, Y),
     sample("clip below", lambda x, low: np.clip(x, low, None), SHAPE, (3,)),
     sample("clip above", lambda x, high: x.clip(max=high), SHAPE, (3,)),
     sample("clip nothing", lambda x: np.clip(x, None, None), SHAPE),

@@ -18,7 +18,12 @@ METHODS = """
 def call(name, x=SHAPE, *args, label="", **keywords):
     """A sample of `np.name(x, ...)`. The functions that skip NaN get some."""
     function, holes = getattr(np, name), name.startswith("nan") and x is SHAPE
-    described = [name, label, *map(str, args), *(k if np.ndim(v) > 1 else f"{k}={v}" for k, v in keywords.items())]
+    described = [
+        name,
+        label,
+        *map(str, args),
+        *(k if isinstance(v, np.ndarray) else f"{k}={v}" for k, v in keywords.items()),
+    ]
     return sample(
         " ".join(filter(None, described)),
         lambda x: function(x + HOLES.astype(x.dtype) if holes else x, *args, **keywords),

@@ -39,7 +39,7 @@ SAMPLES = [
         sample(f"special.{name} complex", getattr(special, name), X[:2], complex_normal(2))
         for name in ("jv", "iv", "ive", "kve", "xlogy")
     ),
-    *(sample(f"special.{name} negative", lambda x, f=getattr(special, name): f(3, x), -X) for name in ("jv", "ive")),
+    *(sample(f"special.{f.__name__} negative", lambda x, f=f: f(3, x), -X) for f in (special.jv, special.ive)),
     sample("special.huber negative", special.huber, X, -Y),
     sample("special.betainc", special.betainc, X, Y, uniform(4, 0.1, 0.9, seed=6)),
     sample("special.yn", lambda x: special.yn([[0], [2]], x), X),

@@ -19,11 +19,13 @@ def applying_at(ufunc, index):
 
 def methods(ufunc):
     name = ufunc.__name__
+    # NumPy gets these two wrong along the last axis, beyond two elements.
+    longest = 2 if name in ("power", "arctan2") else 3
     return [
         sample(f"{name}.reduce", ufunc.reduce, X),
-        sample(f"{name}.reduce initial", lambda x: ufunc.reduce(x[:, :2], -1, keepdims=True, initial=1.25), X),
+        sample(f"{name}.reduce initial", lambda x: ufunc.reduce(x[:, 1:longest], -1, keepdims=True, initial=1.25), X),
         sample(f"{name}.accumulate", lambda x: ufunc.accumulate(x.T), X),
-        sample(f"{name}.reduceat", lambda x: ufunc.reduceat(x.T, [0, 3, 1, 1, 3]), X),
+        sample(f"{name}.reduceat", lambda x: ufunc.reduceat(x.T, [0, longest, 1, 1, 3]), X),
         sample(f"{name}.outer", ufunc.outer, X[:, :2], X[0, 2:]),
         sample(f"{name}.at", applying_at(ufunc, [0, 2, 0, -5]), X[0], X[1, :4]),
     ]
