@@ -10,7 +10,7 @@ from gradscope.autograd.leaves import Owner
 from gradscope.autograd.node import CachedInputs, Inputs, Literal, Node, WrittenNode
 from gradscope.autograd.tape import Exit, Pass, WriteGradient
 from gradscope.backend import is_array
-from gradscope.checking import check_nodes
+from gradscope.checking import check_node
 from gradscope.diagnosis import diagnose
 from gradscope.ops.sources import LEAF
 from gradscope.storage.recorded_rules import RecordedRule
@@ -80,7 +80,7 @@ class _TraceWriter:
     def row(self) -> dict[str, Any]:
         t, recording, ids = self.t, self.recording, self.recording.ids
         custom = [i for i, node in enumerate(recording.nodes) if node.op.custom and node.needs_grad]
-        checks = {i: check_nodes(t, [i]).checks for i in custom} if t.passes else {}
+        checks = {i: check_node(t, i) for i in custom}
         return {
             "nodes": [self._node_row(i, node) for i, node in enumerate(recording.nodes)],
             "calls": self.calls.rows,
@@ -89,7 +89,7 @@ class _TraceWriter:
             "declared": list(recording.declared.items()),
             "aliases": list(recording.aliases.items()),
             "node_clips": self.encode({i: clip for key, clip in t.node_clips.items() for i in self._clipped(key)}),
-            "clipping": self.encode(list(t.clipping)),
+            "clipping": self.encode([list(t.clipping), t.clipping.names]),
             "final_gradients": self.encode(t.final_gradients),
             "report": self.encode(diagnose(t)),
             "checks": self.encode(checks),
@@ -203,7 +203,8 @@ class _TraceReader:
         recording.extend(self.nodes, self.edges, passes)
         recording.parameters  # noqa: B018 (fails now if the file names a parameter that it lacks)
         t = TracerContext.of(recording, self.decode(row["node_clips"]))
-        t.passes, t.clipping, t.final_gradients = passes, *self.decode([row["clipping"], row["final_gradients"]])
+        t.passes, t.final_gradients = passes, self.decode(row["final_gradients"])
+        t.add_clipping(*self.decode(row["clipping"]))
         t.exits = [Exit(self.nodes[i], _text(how), self.sources[site], 0) for i, how, site in row["exits"]]
         t.derived("report", lambda: self.decode(row["report"]))
         t.derived("saved_checks", lambda: self.decode(row["checks"]))

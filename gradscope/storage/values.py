@@ -28,7 +28,7 @@ class Encoder:
         if kind in self._shared:
             return {kind.__name__: self._shared[kind](value)}
         if kind in self._records:
-            names = value._fields if isinstance(value, tuple) else [field.name for field in dataclasses.fields(value)]
+            names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
             return {self._records[kind]: {name: self(getattr(value, name)) for name in names}}
         if is_array(value) or isinstance(value, np.generic):
             return {"array": self.arrays.number(value)}

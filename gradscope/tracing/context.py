@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import Token
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,7 +17,8 @@ from gradscope.autograd.node import Node as EngineNode
 from gradscope.autograd.parameters import named_tensors
 from gradscope.autograd.tape import Interceptors, Pass, Tape
 from gradscope.backend import Array, Shape, copy_of
-from gradscope.clipping.clipper import ClippingResult, clip_arrays, require_strategy
+from gradscope.clipping.clipper import clip_arrays, require_strategy
+from gradscope.clipping.results import ClippingResult, ClippingResults
 from gradscope.clipping.strategies import Strategy
 from gradscope.errors import ArgumentTypeError, TraceError
 from gradscope.tracing.recording import Recording
@@ -111,7 +112,9 @@ class TracerContext(Tape):
         self._token: Token[Mode] | None = None
         self._derived: dict[str, Any] = {}
         # What node clips, and a replay's `clip`, did.
-        self.clipping: list[ClippingResult] = []
+        self.clipping = ClippingResults()
+        self._clipped_names: list[str | None] = []
+        self.clipping.names = self._clipped_names
         # Gradients that stand in for the passes' own, by node id: the parameters' after a replay's `clip`.
         self.final_gradients: dict[int, Array] = {}
 
@@ -171,8 +174,12 @@ class TracerContext(Tape):
         node: EngineNode = self.recording.nodes[i]
         name = self.recording.name(i) or f"node {i}"
         (clipped,), results = clip_arrays(strategy, [g], [node.value], [node.tensor_id], [name])
-        self.clipping += results
+        self.add_clipping(results, [name])
         return clipped
+
+    def add_clipping(self, results: Sequence[ClippingResult], names: Sequence[str | None]) -> None:
+        self.clipping += results
+        self._clipped_names += names
 
     def require_nodes(self) -> None:
         """Raise unless something was recorded."""

@@ -62,7 +62,7 @@ def replay(
         names = [recording.name(i) or f"node {i}" for i in grads]
         clipped, results = clip_arrays(strategy, list(grads.values()), weights, tensor_ids, names)
         result.final_gradients = dict(zip(grads, clipped, strict=True))
-        result.clipping += results
+        result.add_clipping(results, names)
     return result
 
 
