@@ -18,7 +18,7 @@ from gradscope.autograd.record import apply
 from gradscope.autograd.views import apply_view, as_laid_out, base_of, read_region, region_for
 from gradscope.backend import Shape, to_host
 from gradscope.errors import ArgumentError, ArgumentTypeError, UnsupportedAttributeError, UnsupportedError
-from gradscope.ops.operands import as_array, cast_by_rule
+from gradscope.ops.operands import as_array, cast_by_rule, own_order
 from gradscope.ops.registry import UFUNCS, Op, Params
 from gradscope.ops.shapes import FLATTEN, flattened
 
@@ -163,7 +163,7 @@ class ArrayLike(Operators, Copyable):
     max, min, mean, std, var = _method(np.max), _method(np.min), _method(np.mean), _method(np.std), _method(np.var)
     round, dot, trace = _method(np.round), _method(np.dot), _method(np.trace)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
-    diagonal, repeat, take = _method(np.diagonal), _method(np.repeat), _method(np.take)
+    diagonal, take = _method(np.diagonal), _method(np.take)
     choose, put = _method(np.choose), _method(np.put)
     sort, partition = _in_place(np.sort), _in_place(np.partition)
     tobytes, tofile, dump, dumps = map(_export, ("tobytes", "tofile", "dump", "dumps"))
@@ -190,6 +190,11 @@ class ArrayLike(Operators, Copyable):
     def resize(self, *shape: Any, refcheck: bool = True) -> NoReturn:
         raise UnsupportedError("A tensor cannot change its size in place. Use t.reshape(shape), np.resize or np.pad.")
 
+    def repeat(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) > 2:
+            raise UnsupportedError(f"As in NumPy, repeat takes a count and an axis. For copies use np.tile(t, {args}).")
+        return call_function(np.repeat, (self, *args), kwargs, self)
+
     def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
         return call_function(np.compress, (condition, self, *args), kwargs, self)
 
@@ -207,7 +212,7 @@ class ArrayLike(Operators, Copyable):
         write(self, ..., value)
 
     def copy(self, order: str = "C") -> Any:
-        return call_function(np.copy, (self, order), {}, self)
+        return call_function(np.copy, (self, own_order(self) if order == "A" else order), {}, self)
 
     def astype(
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from gradscope.backend import Array, copy_of
+import numpy as np
+
+from gradscope.backend import Array, copy_of, module_of
 from gradscope.ops.regions import Region
 
 
@@ -25,6 +27,18 @@ class Buffer:
         # The array has been handed out whole, so a further write needs a new buffer.
         self.frozen = False
         self._next_undo: Undo | None = None
+
+    @classmethod
+    def like(cls, array: Array, contents: Array | None) -> "Buffer":
+        """`contents` or zeros, in the memory order of `array`, so that the same reshapes of both are views."""
+        if contents is None:
+            # Unlike zeros_like, this touches no page until it is written.
+            return cls(
+                module_of(array).zeros(array.shape, array.dtype) if array.flags.c_contiguous else np.zeros_like(array)
+            )
+        buffer = cls(np.empty_like(array))
+        buffer.array[...] = contents
+        return buffer
 
     def snapshot(self) -> "Snapshot":
         if self._next_undo is None:

@@ -91,7 +91,8 @@ def base_of(handle: Handle) -> tuple[Handle, View | None]:
 def as_laid_out(handle: Handle) -> Array:
     """An array with the strides that NumPy would give this tensor. Its contents are not to be relied on."""
     root, view = base_of(handle)
-    return Region(..., False, view.steps() if view else ()).view(node_of(root).stored)
+    stored = node_of(root).stored
+    return Region(..., False, view.steps()).view(stored) if view else stored
 
 
 def _unread_view(source: Handle, op: Op, params: Params, probe: Array) -> Any:
@@ -129,8 +130,10 @@ def read_region(source: Handle, region: Region) -> Any:
             return _unread_view(source, GETITEM, {"region": region}, probe)
         if view is None or view.tracked:
             return wrap(_read(base, whole_path))
-    result = wrap(_read(node_of(source), region))
-    if not region.advanced and _is_view(result._node.value, region):
+    node = node_of(source) if view else base
+    result = wrap(_read(node, region))
+    # Indexing a NumPy scalar, as in s[None], copies it.
+    if not region.advanced and _is_view(result._node.value, region) and not isinstance(node.stored, np.generic):
         result._link = View(source, GETITEM, result._node.params, base.serial)
     return result
 

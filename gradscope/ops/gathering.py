@@ -11,15 +11,14 @@ import numpy as np
 
 from gradscope.backend import Array, module_of
 from gradscope.errors import ArgumentTypeError
-from gradscope.ops.operands import along, as_array, integers, on_host, promoted
+from gradscope.ops.operands import along, as_array, integers, on_host, own_order, promoted
 from gradscope.ops.regions import SCATTER, Region
 from gradscope.ops.registry import Op, define, implements
 from gradscope.ops.sources import cast
 
 
 def _numbered(x: Array, start: int) -> Array:
-    numbers = np.arange(start, start + x.size).reshape(x.shape)
-    return np.asfortranarray(numbers) if x.flags.f_contiguous and not x.flags.c_contiguous else numbers
+    return np.asarray(np.arange(start, start + x.size).reshape(x.shape), order=own_order(x))
 
 
 def _gathering(name: str, function: Callable[..., Array]) -> Op:

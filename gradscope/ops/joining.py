@@ -103,8 +103,9 @@ def _append(arr: Any, values: Any, axis: int | None = None) -> Array:
 
 @implements(np.array_split)
 def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    ary, cuts = as_array(ary), integers(indices_or_sections)
+    ary = as_array(ary)
     axis = normalize_axis_index(axis, ary.ndim)
+    cuts = integers(indices_or_sections) if np.iterable(indices_or_sections) else int(indices_or_sections)
     if isinstance(cuts, int):
         if cuts <= 0:
             raise ArgumentError(f"Cannot split an array into {cuts} sections. Ask for at least one.")
@@ -117,13 +118,11 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Arra
 def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     ary = as_array(ary)
     length = ary.shape[normalize_axis_index(axis, ary.ndim)]
-    if not np.iterable(indices_or_sections):
-        if indices_or_sections > 0 and length % indices_or_sections:
-            raise ArgumentError(
-                f"An axis of length {length} does not split into {indices_or_sections} equal sections. "
-                "Use np.array_split for sections that differ by one."
-            )
-        indices_or_sections = int(indices_or_sections)
+    if not np.iterable(indices_or_sections) and indices_or_sections > 0 and length % indices_or_sections:
+        raise ArgumentError(
+            f"An axis of length {length} does not split into {indices_or_sections} equal sections. "
+            "Use np.array_split for sections that differ by one."
+        )
     return _array_split(ary, indices_or_sections, axis)
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -51,6 +51,12 @@ def as_tuple(x: Any) -> tuple[int, ...]:
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """`index` applied to an axis that is not negative."""
     return (slice(None),) * axis + (index,)
+
+
+def own_order(x: Array) -> Literal["C", "F"]:
+    """What NumPy's order="A" means for `x`."""
+    flags = x.flags
+    return "F" if flags.f_contiguous and not flags.c_contiguous else "C"
 
 
 def cast_by_rule(x: Array, dtype: DTypeLike, casting: Any) -> Array:

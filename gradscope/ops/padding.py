@@ -7,7 +7,7 @@ import numpy as np
 
 from gradscope.backend import Array, module_of
 from gradscope.errors import ArgumentError, ArgumentTypeError
-from gradscope.ops.operands import along, as_array, has_tensor, on_host
+from gradscope.ops.operands import along, as_array, has_tensor, on_host, own_order
 from gradscope.ops.regions import ADD_AT, Region
 from gradscope.ops.registry import define, implements
 from gradscope.ops.sources import cast
@@ -26,13 +26,13 @@ def _interior(x: Array, widths: Widths) -> tuple[slice, ...]:
     return tuple(slice(before, before + n) for n, (before, _) in zip(x.shape, widths, strict=True))
 
 
-def _pad_forward(x: Array, widths: Widths, mode: Any, **options: Any) -> Array:
+def _pad_forward(x: Array, widths: Widths, mode: Any, order: str, **options: Any) -> Array:
     fill = options.get("constant_values", 0)
     if mode != "constant" or type(fill) not in (int, float) or options.keys() - {"constant_values"}:
-        return np.pad(x, widths, mode, **options)
+        return module_of(x).asarray(np.pad(x, widths, mode, **options), order=order)
     # The usual case, without the tens of microseconds that np.pad spends on its arguments.
     shape = [before + n + after for n, (before, after) in zip(x.shape, widths, strict=True)]
-    padded = module_of(x).empty(shape, x.dtype, "F" if x.flags.f_contiguous and not x.flags.c_contiguous else "C")
+    padded = module_of(x).empty(shape, x.dtype, order)
     for axis, (before, after) in enumerate(widths):
         if before or after:
             padded[along(axis, slice(before))] = padded[along(axis, slice(shape[axis] - after, None))] = fill
@@ -85,7 +85,7 @@ def _border(x: Array, width: int, mode: str, setting: Any) -> Array:
     return np.broadcast_to(setting, (width, *x.shape[1:]))
 
 
-def _extrapolate(x: Array, widths: Widths, mode: str, **options: Any) -> Array:
+def _extrapolate(x: Array, widths: Widths, mode: str, order: str, **options: Any) -> Array:
     """Pad by composition. As in NumPy, the corners come from the borders of earlier axes."""
     default = None if mode in _STATISTICS else 0
     given = next((value for key, value in options.items() if key != "reflect_type"), default)
@@ -107,19 +107,21 @@ def _widths(pad_width: Any, ndim: int) -> Widths:
     if isinstance(pad_width, dict):
         by_axis = {range(ndim)[axis]: width for axis, width in pad_width.items()}
         pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(ndim)]
+    if type(pad_width) is int and pad_width >= 0:
+        return ((pad_width, pad_width),) * ndim
     given = on_host(pad_width)
     if given.dtype.kind != "i":
         raise ArgumentTypeError(f"pad_width must hold integers, not {given.dtype}.")
     pairs = np.empty((ndim, 2), np.intp)
     pairs[...] = given
-    widths = tuple(map(tuple, pairs.tolist()))
+    widths = tuple((before, after) for before, after in pairs.tolist())
     if any(min(pair) < 0 for pair in widths):
         raise ArgumentError(f"pad_width cannot be negative, and is {given.tolist()}. Crop with a slice.")
     return widths
 
 
 def _pad_with(function: Callable[..., Any], x: Array, widths: Widths, options: dict[str, Any]) -> Array:
-    padded = PAD(x, widths=widths, mode="constant")
+    padded = PAD(x, widths=widths, mode="constant", order=own_order(x))
     for axis, pair in enumerate(widths):
         lines = np.moveaxis(padded, axis, -1)
         for index in np.ndindex(lines.shape[:-1]):
@@ -129,15 +131,17 @@ def _pad_with(function: Callable[..., Any], x: Array, widths: Widths, options: d
 
 @implements(np.pad)
 def _pad(array: Array, pad_width: Any, mode: Any = "constant", **options: Any) -> Array:
-    widths = _widths(pad_width, array.ndim)
+    widths, order = _widths(pad_width, array.ndim), own_order(array)
     if callable(mode):
         return _pad_with(mode, array, widths, options)
     if not widths:
-        return array.copy()
+        mode, options = "constant", {}
     if (mode, *options) in (("constant", "constant_values"), ("linear_ramp", "end_values")) and has_tensor(
         list(options.values())
     ):
-        return _extrapolate(array, widths, mode, **options).copy()
+        return _extrapolate(array, widths, mode, order, **options).copy(order)
     if mode == "linear_ramp" or mode in _STATISTICS or options.get("reflect_type") == "odd":
-        return EXTRAPOLATING_PAD(array, widths=widths, mode=mode, **options)
-    return PAD(array, widths=widths, mode="constant" if mode == "empty" else mode, **options)
+        return EXTRAPOLATING_PAD(array, widths=widths, mode=mode, order=order, **options)
+    return PAD(
+        array, widths=widths, mode="constant" if mode == "empty" and not options else mode, order=order, **options
+    )

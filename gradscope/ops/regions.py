@@ -14,6 +14,9 @@ from gradscope.ops.registry import Op, Params, define
 
 Step = tuple[Op, Params]
 
+# Below this many elements, working out flat positions costs more than it saves.
+_FEW_CELLS = 256
+
 
 class Region(NamedTuple):
     """The elements `view[index]`, where `view` is an array taken through the view ops in `steps`."""
@@ -60,11 +63,11 @@ class Region(NamedTuple):
 
     def last_writes(self, shape: Shape, like: Array) -> Array | None:
         """Which of the selected positions survive an assignment, or None if all do."""
-        if not self.advanced:
+        if not self.advanced or _is_mask(self.index):
             return None
         xp = module_of(like)
-        # Only the indexed cells of the scratch array are touched, so it costs the region.
-        scratch = self.view(xp.empty(shape, np.intp))
+        # Elements of no bytes give the view's shape for free, and only the indexed cells of the scratch are touched.
+        scratch = xp.empty(self.view(np.empty(shape, [])).shape, np.intp)
         selected = scratch[self.index]
         order = xp.arange(selected.size).reshape(selected.shape)
         scratch[self.index] = order
@@ -73,16 +76,31 @@ class Region(NamedTuple):
 
 
 def _add_at(array: Array, index: Any, value: Array) -> None:
-    if is_array(index) and index.dtype == bool:
-        array[index] += value
-    elif is_array(index) and array.ndim > 1 and array.size and array.flags.c_contiguous:
+    cells = _cells(array, index, getattr(value, "size", 1))
+    if cells is not None:
         # `add.at` is an order of magnitude faster in one dimension.
-        width = array.size // len(array)
-        cells = index.astype(np.intp)[..., None] * width + module_of(array).arange(width)
-        value = np.broadcast_to(value, index.shape + array.shape[1:])
-        np.add.at(array.reshape(-1), cells.reshape(-1), value.reshape(-1))
+        np.add.at(array.reshape(-1), cells.reshape(-1), np.broadcast_to(value, cells.shape).reshape(-1))
+    elif _is_mask(index):
+        array[index] += value
     else:
         np.add.at(array, index, value)
+
+
+def _cells(array: Array, index: Any, count: int) -> Array | None:
+    """The flat positions of about `count` indexed elements, if they come at no more than the cost of the region."""
+    if count < _FEW_CELLS or not array.size or not array.flags.c_contiguous:
+        return None
+    xp = module_of(array)
+    if _is_mask(index):
+        return np.flatnonzero(index) if index.shape == array.shape else None
+    if is_array(index):
+        width = array.size // len(array)
+        return index if array.ndim == 1 else index.astype(np.intp)[..., None] * width + xp.arange(width)
+    return xp.arange(array.size).reshape(array.shape)[index] if array.size <= 8 * count else None
+
+
+def _is_mask(index: Any) -> bool:
+    return is_array(index) and index.dtype.kind == "b"
 
 
 def _scatter(piece: Array, region: Region, shape: Shape) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gradscope.backend import Array, Shape, module_of
+from gradscope.backend import Array, Shape, is_array, module_of
 from gradscope.errors import ArgumentError, UnsupportedError
 from gradscope.ops.operands import along, as_array, as_tuple, integers, on_host
 from gradscope.ops.regions import SCATTER, Region
@@ -20,7 +20,7 @@ _FEW_COPIES = 8
 
 
 def _sum_copies(g: Array, axis: int) -> Array:
-    if not 0 < g.shape[axis] <= _FEW_COPIES:
+    if not 0 < g.shape[axis] <= _FEW_COPIES or math.prod(g.shape[axis + 1 :]) > _FEW_COPIES:
         # Half precision would stall in the running sum.
         return cast(cast(g, np.promote_types(g.dtype, np.float32)).sum(axis), g.dtype)
     first, *others = (g[along(axis, i)] for i in range(g.shape[axis]))
@@ -58,7 +58,7 @@ def _tile(A: Any, reps: Any) -> Array:
 @implements(np.repeat)
 def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     if type(repeats) is not int:
-        counts = on_host(repeats).astype(np.intp, casting="safe" if hasattr(repeats, "dtype") else "unsafe")
+        counts = on_host(repeats).astype(np.intp, casting="safe" if is_array(repeats) else "unsafe")
         repeats = counts.item() if counts.shape in ((), (1,)) else counts.tolist()
     return REPEAT(a, repeats=repeats, axis=integers(axis))
 

@@ -60,9 +60,11 @@ def index_along_axis(shape: Shape, indices: Array, axis: int | None) -> Any:
 
 @implements(np.take)
 def _take(a: Any, indices: Any, axis: int | None = None, out: None = None, mode: str = "raise") -> Array:
-    a = np.atleast_1d(a) if not hasattr(a, "ndim") or not a.ndim else a
+    a = as_array(a)
+    a = a if a.ndim else a[None]
     if axis is None:
-        taken = a[unravelled(positions(indices, a.size, mode), a.shape)]
+        flat = positions(indices, a.size, mode)
+        taken = a.reshape(-1)[flat] if a.ndim > 1 and 8 * flat.size >= a.size else a[unravelled(flat, a.shape)]
     else:
         axis = normalize_axis_index(axis, a.ndim)
         taken = a[along(axis, positions(indices, a.shape[axis], mode))]
@@ -80,12 +82,12 @@ def _compress(condition: Any, a: Any, axis: int | None = None, out: None = None)
     condition = on_host(condition)
     if condition.ndim != 1:
         raise ArgumentError(f"The condition must have one dimension, and has {condition.ndim}. Use np.extract.")
-    return _take(as_array(a), np.flatnonzero(condition), axis)
+    return _take(a, np.flatnonzero(condition), axis)
 
 
 @implements(np.extract)
 def _extract(condition: Any, arr: Any) -> Array:
-    return _take(as_array(arr), np.flatnonzero(on_host(condition)))
+    return _take(arr, np.flatnonzero(on_host(condition)))
 
 
 @implements(np.trim_zeros)
@@ -105,8 +107,7 @@ def _trim_zeros(filt: Array, trim: str = "fb", axis: Any = None) -> Array:
 @implements(np.piecewise)
 def _piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
     x, conditions = as_array(x), on_host(condlist).astype(bool)
-    if not isinstance(condlist, list | tuple) and conditions.ndim == x.ndim:
-        conditions = conditions[None]
+    # A lone condition need not come in a list.
     conditions = conditions.reshape(-1, *conditions.shape[max(conditions.ndim - x.ndim, 0) :])
     if len(funclist) not in (len(conditions), len(conditions) + 1):
         raise ArgumentError(f"{len(conditions)} conditions need as many functions or one more, not {len(funclist)}.")

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from gradscope.backend import Array
 from gradscope.errors import ArgumentError
-from gradscope.ops.operands import as_array, as_tuple, integers
+from gradscope.ops.operands import as_array, as_tuple, integers, own_order
 from gradscope.ops.registry import Op, Rule, define, implements
 from gradscope.ops.sources import COPY
 
@@ -54,12 +54,8 @@ BROADCAST_TO = define("broadcast_to", np.broadcast_to, lambda g, out, x, shape: 
 def memory_axes(x: Array, order: str | None) -> tuple[int, ...]:
     """The axes of `x` from the slowest to the fastest, as NumPy's `order=` walks them."""
     letter, axes = order_letter(order), tuple(range(x.ndim))
-    if letter in "AK" and x.flags.c_contiguous:
-        return axes
-    if letter == "F" or (letter in "AK" and x.flags.f_contiguous):
-        return axes[::-1]
-    if letter != "K":
-        return axes
+    if letter != "K" or x.flags.c_contiguous or x.flags.f_contiguous:
+        return axes[::-1] if (own_order(x) if letter in "AK" else letter) == "F" else axes
     # NumPy's iterator lays its output out in that order. It never reads the stand-in, which has only strides.
     stand_in = np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), np.minimum(x.shape, 2), x.strides)
     strides = np.nditer([stand_in, None]).operands[1].strides
@@ -91,18 +87,19 @@ def _ravel(a: Array, order: str | None = "C") -> Array:
 
 
 @implements(np.reshape)
-def _reshape(a: Array, /, shape: Any, order: str | None = "C", *, copy: bool | None = None) -> Array:
+def _reshape(
+    a: Array, shape: Any = None, order: str | None = "C", *, newshape: Any = None, copy: bool | None = None
+) -> Array:
+    if newshape is not None:  # The argument's name before NumPy 2.1.
+        shape = newshape
     if order != "C":
         order = order_letter(order)
         if order == "A":
-            order = "F" if a.flags.f_contiguous and not a.flags.c_contiguous else "C"
-    if copy is not None:
-        if copy:
-            a = COPY(a, order=order)
-        else:
-            stand_in = np.lib.stride_tricks.as_strided(np.empty(1, a.dtype), a.shape, a.strides)
-            np.reshape(stand_in, integers(shape), order, copy=False)  # type: ignore[call-overload]
-    return RESHAPE(a, shape=integers(shape), order=order)
+            order = own_order(a)
+    reshaped = RESHAPE(COPY(a, order=order) if copy else a, shape=integers(shape), order=order)
+    if copy is False and a.size > 1 and reshaped.base is None:
+        raise ArgumentError("This shape needs a copy of the elements. Use t = t.reshape(shape), which may make one.")
+    return reshaped
 
 
 @implements(np.squeeze)

@@ -26,7 +26,7 @@ SAMPLES = [
     sample("append", lambda a, b: (np.append(a, b), np.append(a, b, axis=0), np.append([], b)), (2, 3), (1, 3)),
     sample("append scalar", lambda a, b: (np.append(a, 1), np.append(1, b), np.append(a, [b, b])), (2,), ()),
     sample("split", lambda a: (np.split(a, 2, -1), np.split(a, [1, 9]), np.split(a, np.array([3, -3]), 1)), (3, 4)),
-    sample("array_split", lambda a: (np.array_split(a, 3, axis=1), np.array_split(a, 5)), (3, 4)),
+    sample("array_split", lambda a: (np.array_split(a, 3, axis=1), np.array_split(a, 10 / 2)), (3, 4)),
     sample("named splits", lambda a: (np.vsplit(a, 2), np.hsplit(a, [1]), np.dsplit(a, 2)), (2, 3, 2)),
     sample("hsplit 1-d", lambda a: np.hsplit(a, 2), (4,)),
     sample("unstack", lambda a: (np.unstack(a), np.unstack(a, axis=-1), np.unstack(a[0])), (2, 3)),

@@ -1,0 +1,82 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import gradscope as gs
+from tests.oracle import assert_matches_numpy
+
+WRITES = {
+    "row": lambda x, i, v: x.__setitem__(i, np.tanh(x[i - 1]) * v),
+    "element of a row": lambda x, i, v: x[i].__setitem__(0, v[0]),
+    "in place": lambda x, i, v: x[i].__iadd__(v),
+    "out": lambda x, i, v: np.multiply(x[i - 1], v, out=x[i]),
+    "through a transpose": lambda x, i, v: x.T.__setitem__(np.s_[:, i], v),
+    "through a reshape": lambda x, i, v: x.reshape(-1, order="A").__setitem__(i, v[0]),
+    "add.at": lambda x, i, v: np.add.at(x, [i, i], v),
+    "flat": lambda x, i, v: x.flat.__setitem__(i, x.flat[i + 1] + v[0]),
+    "take": lambda x, i, v: x.__setitem__(i, np.take(x, i - 1, axis=0) + v),
+}
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_keeps_only_what_it_writes(name, order):
+    v = gs.tensor(np.ones(8), requires_grad=True)
+    tracemalloc.start()
+    with gs.trace():
+        x = np.zeros((20_000, 8), order=order, like=v)
+        for i in range(40):
+            WRITES[name](x, i, v)
+        np.sum(x).backward()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 6 * x.nbytes
+
+
+def test_indexing_a_scalar_copies_it():
+    def fn(x):
+        total = np.sum(x)
+        boxed = total[None]
+        boxed[0] = x[0]
+        return total, boxed
+
+    assert_matches_numpy(fn, (3,))
+
+
+@pytest.mark.parametrize("view", [np.diagonal, np.diag, lambda x: np.broadcast_to(x, (2, 2, 2))[0]])
+def test_a_read_only_view_follows_its_base_and_refuses_writes(view):
+    x = gs.tensor(np.zeros((2, 2)))
+    seen = view(x)
+    x += 1
+    assert (seen == 1).all()
+    with pytest.raises(gs.GradscopeError, match="read-only"):
+        seen[0] = 2
+
+
+def test_a_failed_write_changes_nothing():
+    x = gs.tensor([1.0, 2.0], requires_grad=True)
+    y = x * 1
+    y[0] = 5
+    for index, value in [([1, 9], 0), (np.s_[:], [1, 2, 3])]:
+        with pytest.raises((IndexError, ValueError)):
+            y[index] = value
+    np.sum(y * y).backward()
+    assert (y.tolist(), x.grad.tolist()) == ([5, 2], [0, 4])
+
+
+rng = np.random.default_rng(0)
+ROWS, COLUMNS = rng.integers(-30, 30, 400), rng.integers(-20, 20, 400)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [ROWS, ROWS.astype(np.int8).reshape(20, 20), (ROWS, COLUMNS), np.s_[::-2, COLUMNS], rng.random((30, 20)) < 0.7],
+)
+@pytest.mark.parametrize("order", "CF")
+def test_large_scattered_gradients_match_add_at(index, order):
+    x = gs.tensor(np.zeros((30, 20), order=order), requires_grad=True)
+    weights, expected = np.random.default_rng(1).normal(size=x[index].shape), np.zeros(x.shape)
+    x[index].backward(weights)
+    np.add.at(expected, index, weights)
+    np.testing.assert_allclose(gs.to_numpy(x.grad), expected)
