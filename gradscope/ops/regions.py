@@ -94,8 +94,11 @@ def _cells(array: Array, index: Any, count: int) -> Array | None:
     if _is_mask(index):
         return np.flatnonzero(index) if index.shape == array.shape else None
     if is_array(index):
+        if array.ndim == 1:
+            return index
         width = array.size // len(array)
-        return index if array.ndim == 1 else index.astype(np.intp)[..., None] * width + xp.arange(width)
+        cells = index.astype(np.intp)[..., None] * width + xp.arange(width)
+        return cells.reshape(index.shape + array.shape[1:])
     return xp.arange(array.size).reshape(array.shape)[index] if array.size <= 8 * count else None
 
 

@@ -74,8 +74,9 @@ ROWS, COLUMNS = rng.integers(-30, 30, 400), rng.integers(-20, 20, 400)
     [ROWS, ROWS.astype(np.int8).reshape(20, 20), (ROWS, COLUMNS), np.s_[::-2, COLUMNS], rng.random((30, 20)) < 0.7],
 )
 @pytest.mark.parametrize("order", "CF")
-def test_large_scattered_gradients_match_add_at(index, order):
-    x = gs.tensor(np.zeros((30, 20), order=order), requires_grad=True)
+@pytest.mark.parametrize("shape", [(30, 20), (30, 20, 2)])
+def test_large_scattered_gradients_match_add_at(index, order, shape):
+    x = gs.tensor(np.zeros(shape, order=order), requires_grad=True)
     weights, expected = np.random.default_rng(1).normal(size=x[index].shape), np.zeros(x.shape)
     x[index].backward(weights)
     np.add.at(expected, index, weights)
