@@ -3,7 +3,7 @@
 Gradients here are true ones, not conjugates. Vectors are columns.
 """
 
-from typing import Any
+import math
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from gradscope.ops.sources import cast
 
 def negligible(x: Array) -> float:
     """The relative size below which a difference in the dtype of `x` is taken for rounding error."""
-    return float(np.finfo(x.dtype).eps) ** 0.5
+    return math.sqrt(np.finfo(x.dtype).eps)
 
 
 def column_sizes(x: Array) -> Array:
@@ -49,19 +49,21 @@ def _unresolved_rule(g: Array, out: Array, x: Array, where: Array) -> Array:
 UNRESOLVED = define("unresolved", lambda x, where: x, _unresolved_rule, None)
 
 
-def shared_among_ties(g: Array, values: Array, kinks: Any = False) -> Array:
+def shared_among_ties(g: Array, values: Array, kinks: Array = None) -> Array:
     """The gradient of `values` for a loss that ignores the vectors: split evenly at ties, and 0 at `kinks`.
 
     How such a gradient itself changes there depends on directions that it cannot see, so its own derivative is NaN.
     """
     tied = ties(values)
-    special = (tied.sum(-1) > 1) | kinks
+    special = tied.sum(-1) > 1
+    special = special if kinks is None else special | kinks
     if not special.any():
         return g
     if is_tensor(g):
         g = UNRESOLVED(g, special)
     equal = tied & (np.abs(gaps(values)) <= negligible(values) * pair_sums(np.abs(values)))
-    return np.where(kinks, 0, np.where(equal, g[..., None, :], 0).sum(-1) / cast(equal.sum(-1), g.dtype))
+    shares = np.where(equal, g[..., None, :], 0).sum(-1) / cast(equal.sum(-1), g.dtype)
+    return shares if kinks is None else np.where(kinks, 0, shares)
 
 
 def over_gaps(turns: Array, values: Array, noise: Array, coupled: Array | None) -> Array:
@@ -73,8 +75,7 @@ def over_gaps(turns: Array, values: Array, noise: Array, coupled: Array | None) 
     """
     diagonal = identity_like(turns)
     idle = (ties(values) & (np.abs(turns) <= noise)) | diagonal
-    quotient = turns * (1 / np.where(idle, 1, gaps(values)))
-    quotient = np.where(idle, 0, quotient)
+    quotient = np.where(idle, 0, turns * (1 / np.where(idle, 1, gaps(values))))
     return quotient if coupled is None else np.where(idle & coupled & ~diagonal, np.nan, quotient)
 
 

@@ -18,7 +18,10 @@ _HEAD, _TAIL = slice(None, -1), slice(1, None)
 def _diff_rule(g: Array, out: Array, a: Array, n: int, axis: int) -> Array:
     if not out.size:
         return np.zeros_like(a)
-    return DIFF(resized(-g if n % 2 else g, axis, a.shape[axis] + n, before=n), n=n, axis=axis)
+    g = resized(g, axis, a.shape[axis] + n, before=n)
+    for _ in range(n):
+        g = g[along(axis, _HEAD)] - g[along(axis, _TAIL)]
+    return g
 
 
 DIFF = define("diff", np.diff, _diff_rule)
@@ -44,10 +47,14 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
     return np.concatenate([cast_by_rule(x, steps.dtype, "same_kind").ravel() for x in parts]) if parts[1:] else steps
 
 
+def _inexact(x: Array) -> Array:
+    return x if x.dtype.kind in "fc" else cast(x, float)
+
+
 def _slopes_of_parabolas(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
     """np.gradient along one axis. Inside, the slope of the parabola through three points weighs their two chords."""
-    f = np.moveaxis(f if f.dtype.kind in "fc" else cast(f, float), axis, -1)
-    steps = np.diff(spacing) if np.ndim(spacing) else spacing
+    f = np.moveaxis(f, axis, -1)
+    steps = np.diff(_inexact(spacing)) if np.ndim(spacing) else spacing
     chords = np.diff(f) / steps
     bends = np.diff(chords)
     # How far each inner point lies between the midpoints of its two chords.
@@ -59,19 +66,34 @@ def _slopes_of_parabolas(f: Array, spacing: Array, axis: int, edge_order: int) -
     return np.moveaxis(np.concatenate([first, chords[..., :-1] + rises, last], -1), -1, axis)
 
 
-GRADIENT = define("gradient", np.gradient, expand=_slopes_of_parabolas)
+def _central_differences_rule(g: Array, out: Array, f: Array, spacing: Array, axis: int) -> Array:
+    first, last = 2 * g[along(axis, slice(1))], 2 * g[along(axis, slice(-1, None))]
+    g = np.concatenate([-first, first, g[along(axis, slice(1, -1))], last, -last], axis)
+    return (g[along(axis, slice(-2))] - g[along(axis, slice(2, None))]) * (0.5 / spacing)
+
+
+# With even spacing and straight edges, which is most uses, and otherwise.
+GRADIENT = define(
+    "gradient", np.gradient, _central_differences_rule, lambda g, out, f, spacing, axis: -g * out / spacing
+)
+GENERAL_GRADIENT = define("gradient.general", np.gradient, expand=_slopes_of_parabolas)
 
 
 @implements(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f = as_array(f)
+    f = _inexact(as_array(f))
     axes = tuple(range(f.ndim)) if axis is None else normalize_axis_tuple(axis, f.ndim)
     spacings = [x if isinstance(x, float | int) else as_array(x) for x in varargs or [1.0]]
     if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise ArgumentTypeError(f"np.gradient takes one scalar spacing, or one for each of its {len(axes)} axes.")
-    slopes = [GRADIENT(f, spacing, axis=i, edge_order=edge_order) for spacing, i in zip(spacings, axes, strict=True)]
+    slopes = [
+        GENERAL_GRADIENT(f, spacing, axis=i, edge_order=edge_order)
+        if edge_order != 1 or np.ndim(spacing)
+        else GRADIENT(f, spacing, axis=i)
+        for spacing, i in zip(spacings, axes, strict=True)
+    ]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 

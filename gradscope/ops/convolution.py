@@ -12,7 +12,7 @@ from gradscope.ops.registry import define, implements
 
 
 def _share(g: Array, length: int, other: Array, start: int) -> Array:
-    """The gradient of a sequence of `length`, where `g` is that of its full convolution with `other` from `start` on."""
+    """The gradient of a sequence of `length`, given that of its full convolution with `other` from `start` on."""
     # Whichever of the two costs no more than the forward did.
     if len(g) < length:
         return np.convolve(g, other[::-1])[len(other) - 1 - start :][:length]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gradscope.backend import Array, module_of
+from gradscope.backend import Array, is_array, module_of
 from gradscope.errors import ArgumentError, AutogradError, UnsupportedError
 from gradscope.ops.keyword_inputs import define_with_keyword_inputs
 from gradscope.ops.matrices import over_nonzero, resized
@@ -111,7 +111,12 @@ def _piecewise_linear(x: Array, xp: Array, fp: Array, left: Any = None, right: A
     return values if right is None else np.where(x > xp[-1], right, values)
 
 
-_INTERP = define_with_keyword_inputs("interp", np.interp, _piecewise_linear)
+def _interp_forward(x: Array, xp: Array, fp: Array, **scalars: Any) -> Array:
+    # NumPy takes a complex end value only as a scalar, not as a 0-d array.
+    return np.interp(x, xp, fp, **{name: v.item() if is_array(v) else v for name, v in scalars.items()})
+
+
+_INTERP = define_with_keyword_inputs("interp", _interp_forward, _piecewise_linear)
 
 
 @implements(np.interp)

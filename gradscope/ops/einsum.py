@@ -18,7 +18,9 @@ from gradscope.ops.sources import cast
 # In the order of the integer labels of sublists.
 LABELS = string.ascii_uppercase + string.ascii_lowercase
 # Below this many multiplications, NumPy's plain loop is done before a plan for BLAS would be.
-_WORTH_PLANNING = 40_000
+_FEWEST_MULTIPLICATIONS = 40_000
+# BLAS wins by reusing what it has read. With fewer multiplications than this per element, memory sets the pace.
+_LEAST_REUSE = 2
 # NumPy's default limit on intermediates, the largest operand's size, sends many contractions back to the plain loop.
 _PLANNER = ("greedy", 2**28)
 
@@ -28,7 +30,8 @@ class _Equation(NamedTuple):
 
     terms: tuple[str, ...]
     result: str
-    multiplications: int
+    # Whether matrix products would beat NumPy's plain loop by more than it costs to plan them.
+    worth_planning: bool
 
 
 @functools.lru_cache(maxsize=1024)
@@ -49,13 +52,15 @@ def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> _Equation:
         for label, size in zip(term, shape, strict=False)
         if size != 1
     }
-    return _Equation(terms, result.replace("...", batch), math.prod(sizes.values()))
+    result = result.replace("...", batch)
+    multiplications = math.prod(sizes.values())
+    largest = max(math.prod(sizes.get(label, 1) for label in set(term)) for term in (*terms, result))
+    return _Equation(terms, result, multiplications >= max(_FEWEST_MULTIPLICATIONS, _LEAST_REUSE * largest))
 
 
 def _evaluate(*operands: Array, subscripts: str, optimize: Any = False) -> Array:
     if not optimize and len(operands) > 1:
-        equation = _parse(subscripts, tuple([x.shape for x in operands]))
-        optimize = equation.multiplications >= _WORTH_PLANNING and _PLANNER
+        optimize = _parse(subscripts, tuple([x.shape for x in operands])).worth_planning and _PLANNER
     if optimize:
         # A plan sums some operands alone, which must not happen in a narrower type such as bool.
         dtype = np.result_type(*[x.dtype for x in operands])

@@ -15,6 +15,7 @@ from gradscope.ops.matrices import (
     diagonal_matrices,
     from_triangle,
     halved_diagonal,
+    identity_like,
     inverse_or_nan,
     onto_triangle,
     resized,
@@ -47,10 +48,25 @@ def _qr_shapes(size: int, a: Array, mode: str) -> list[Shape]:
     return [(m, inner), (inner, n)]
 
 
+def _onto_leading_columns(g: Array, q: Array, k: int) -> tuple[Array, Array]:
+    """The gradient of the first `k` columns of a complete Q, which determine the others, and those columns.
+
+    Q is a product of `k` reflections, so Q = I + W (W W1^-1)^H, where W is Q - I cut to `k` columns and W1 is its top.
+    """
+    w = q[..., :k] - identity_like(q[..., :k])
+    if (np.linalg.slogdet(w[..., :k, :])[0] == 0).any():
+        # LAPACK skipped a reflection, as it does for a column that is already in place, and nearby it would not.
+        return bases.without_complement(g, q, k, "qr", 'mode="reduced"')
+    inverse = np.linalg.inv(w[..., :k, :])
+    z, g_below = w[..., k:, :] @ inverse, adjoint(g[..., k:]) @ w @ adjoint(inverse)
+    return g[..., :k] + g[..., k:] @ z + np.concatenate([-adjoint(z) @ g_below, g_below], -2), q[..., :k]
+
+
 def _qr_rule(grads: Sequence[Array | None], results: Sequence[Array], a: Array, mode: str) -> list[Array]:
     (g_q, g_r), (q, r) = map(_or_zeros, grads, results), results
     (m, n), k = a.shape[-2:], min(a.shape[-2:])
-    g_q, q = bases.without_complement(g_q, q, k, "qr", 'mode="reduced"')
+    if q.shape[-1] > k:
+        g_q, q = _onto_leading_columns(g_q, q, k)
     g_r, r = g_r[..., :k, :], r[..., :k, :]
     projected = adjoint(q) @ g_q
     turns = projected - g_r @ adjoint(r)

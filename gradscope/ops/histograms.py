@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gradscope.backend import Array
+from gradscope.backend import Array, is_array
 from gradscope.ops.operands import as_array, has_tensor, on_host
 from gradscope.ops.registry import define, implements
 from gradscope.ops.sources import DETACH, cast
@@ -30,11 +30,15 @@ HISTOGRAM = define(
 )
 
 
+def _plain(x: Any) -> Any:
+    return on_host(DETACH(as_array(x))) if has_tensor(x) or is_array(x) else x
+
+
 @implements(np.histogram)
 def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
-    a, plain = as_array(a), [on_host(x) if has_tensor(x) else x for x in (bins, range)]
-    counts, edges = np.histogram(on_host(a), *plain)
-    if np.ndim(plain[0]):
+    a = as_array(a)
+    counts, edges = np.histogram(_plain(a), _plain(bins), _plain(range))
+    if np.ndim(_plain(bins)):
         edges = as_array(bins) if has_tensor(bins) else edges
     elif getattr(ends := a if range is None else as_array(range), "requires_grad", False) and ends.size:
         # The edges are spread evenly between the extremes, and move with them.

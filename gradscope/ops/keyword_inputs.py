@@ -26,7 +26,7 @@ def define_with_keyword_inputs(
     def call(inputs: dict[str, Any], **params: Any) -> Array:
         given = {keyword: x for keyword, x in inputs.items() if x is not None}
         first, *rest = given.values()
-        rest = [x if isinstance(x, float | int) else as_array(x) for x in rest]
+        rest = [x if isinstance(x, float | int | complex) else as_array(x) for x in rest]
         return op(as_array(first), *rest, given=tuple(given), **params)
 
     return call

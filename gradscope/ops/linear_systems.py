@@ -16,7 +16,7 @@ from gradscope.ops.matrices import adjoint, conj, from_triangle, onto_triangle, 
 from gradscope.ops.operands import as_array, integers, on_host
 from gradscope.ops.products import matmul_left
 from gradscope.ops.registry import define, implements
-from gradscope.ops.sources import DETACH
+from gradscope.ops.sources import DETACH, cast
 
 # Enough for a series whose ratio is the largest float below 1.
 _MOST_DOUBLINGS = 64
@@ -83,7 +83,7 @@ def _towards_null_space(g: Array, inverse: Array, a: Array, truncated: bool) -> 
         scale = np.abs(gram).sum((-2, -1), keepdims=True)
         gram, small = over_nonzero(gram, scale), small * scale
         share = share + gram @ share @ small
-        if not (np.abs(small).sum((-2, -1)) > bases.negligible(a)).any():
+        if not (np.abs(small).sum((-2, -1)) > bases.negligible(inverse)).any():
             break
         gram, small = gram @ gram, small @ small
     return share
@@ -125,7 +125,7 @@ def _cutoff_for(rank: int, s: Array) -> float:
 def _lstsq_rule(grads: Sequence[Array | None], results: Sequence[Array], a: Array, b: Array, rcond: Any) -> list[Any]:
     (g_x, g_residuals, _, g_s), (x, _, rank, s) = grads, results
     targets, x = (b[:, None], x[:, None]) if b.ndim == 1 else (b, x)
-    to_a, to_b = [], []
+    a, to_a, to_b = cast(a, x.dtype), [], []
     if g_x is not None:
         g_x = g_x.reshape(x.shape)
         inverse = PINV(a, rcond=_cutoff_for(int(rank), on_host(DETACH(s))), hermitian=False)
@@ -149,10 +149,17 @@ LSTSQ = Bundle(
 
 implements(np.linalg.inv)(lambda a: INV(a))
 implements(np.linalg.solve)(lambda a, b: SOLVE(as_array(a), as_array(b)))
-implements(np.linalg.matrix_power)(lambda a, n: MATRIX_POWER(a, n=integers(n)))
 implements(np.linalg.tensorinv)(lambda a, ind=2: TENSORINV(a, ind=ind))
 implements(np.linalg.tensorsolve)(lambda a, b, axes=None: TENSORSOLVE(as_array(a), as_array(b), axes=integers(axes)))
 implements(np.linalg.lstsq)(lambda a, b, rcond=None: tuple(LSTSQ(as_array(a), as_array(b), rcond=rcond)))
+
+
+@implements(np.linalg.matrix_power)
+def _matrix_power(a: Array, n: int) -> Array:
+    # NumPy's first power is the array itself, and a write to either shows in both.
+    if integers(n) == 1 and a.ndim > 1 and a.shape[-1] == a.shape[-2]:
+        return a
+    return MATRIX_POWER(a, n=integers(n))
 
 
 @implements(np.linalg.pinv)

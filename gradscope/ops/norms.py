@@ -1,5 +1,6 @@
 """Norms of vectors and matrices, and condition numbers. A norm's gradient is 0 at 0, and ties split evenly."""
 
+import functools
 import math
 from typing import Any
 
@@ -32,6 +33,8 @@ def _vector_gradient(g: Array, out: Array, x: Array, ord: Any, axes: Axes) -> Ar
         return g * _slope_of_abs(x)
     if math.isinf(ord):
         return _to_extremes(g, np.abs(x), axes, ord > 0) * _slope_of_abs(x)
+    if ord > 2:
+        return g * _slope_of_abs(x) * over_nonzero(np.abs(x), out) ** (float(ord) - 1)
     kink = (x == 0) | (out == 0)
     ratios = np.where(kink, 1, np.abs(x)) / np.where(kink, 1, out)
     return np.where(kink, 0, g * _slope_of_abs(x) * ratios ** (float(ord) - 1))
@@ -71,9 +74,7 @@ def _vector_norm_forward(x: Array, ord: Any, axis: Any, keepdims: bool) -> Array
 
 NORM = define("norm", np.linalg.norm, _norm_rule)
 MATRIX_NORM = define("matrix_norm", np.linalg.norm, _norm_rule)
-VECTOR_NORM = define(
-    "vector_norm", _vector_norm_forward, lambda *arrays, **params: _norm_rule(*arrays, **params, vectors=True)
-)
+VECTOR_NORM = define("vector_norm", _vector_norm_forward, functools.partial(_norm_rule, vectors=True))
 
 
 def _ratio_of_norms(x: Array, p: Any) -> Array:
@@ -89,7 +90,7 @@ COND = define("cond", np.linalg.cond, expand=_ratio_of_norms)
 
 @implements(np.linalg.norm)
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    return NORM(x, ord=ord, axis=axis, keepdims=keepdims)
+    return NORM(x, ord=ord, axis=axis if axis is None or type(axis) is tuple else int(axis), keepdims=keepdims)
 
 
 @implements(np.linalg.matrix_norm)

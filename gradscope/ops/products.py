@@ -110,8 +110,10 @@ VDOT = define(
 
 
 def _check_summed_axes(name: str, a: Array, b: Array, a_ndim: int, b_ndim: int) -> None:
-    if a.ndim < a_ndim or b.ndim < b_ndim or a.shape[-1] != b.shape[-b_ndim]:
-        raise ArgumentError(f"{name} cannot multiply shapes {a.shape} and {b.shape}: the summed axes must match.")
+    if np.ndim(a) < a_ndim or np.ndim(b) < b_ndim or a.shape[-1] != b.shape[-b_ndim]:
+        raise ArgumentError(
+            f"{name} cannot multiply shapes {np.shape(a)} and {np.shape(b)}: the summed axes must match."
+        )
 
 
 # CuPy lacks these three, so they are spelled as matrix products.

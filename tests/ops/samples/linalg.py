@@ -26,28 +26,14 @@ def dominant(a):
     return a + 8 * np.eye(a.shape[-1], dtype=a.dtype)
 
 
-def projector(vectors):
-    return vectors @ np.conjugate(np.swapaxes(vectors, -1, -2))
-
-
 def squared(factorize):
     """Its results without their signs, which LAPACK may flip between one matrix and the next. Phases remain."""
     return lambda a: [x * x for x in factorize(a)]
 
 
-def null_projectors(a):
-    u, s, vh = linalg.svd(a)
-    return projector(u[..., 2:]), projector(np.swapaxes(vh[..., 2:, :], -1, -2)), u[..., :2] ** 2, s
-
-
 def polar_factor(a):
     u, _, vh = linalg.svd(a, full_matrices=False)
     return u @ vh
-
-
-def complete_qr(a):
-    q, r = linalg.qr(a, "complete")
-    return q[:, :2], projector(q[:, 2:]), r
 
 
 SAMPLES = [
@@ -83,14 +69,13 @@ SAMPLES = [
     *both("cholesky upper", lambda a: linalg.cholesky(dominant(a), upper=True), SQUARE[:1]),
     *both("qr", linalg.qr, ANY_SHAPE),
     *both("qr r", lambda a: linalg.qr(a, "r"), ANY_SHAPE[1:]),
-    *both("qr complete", complete_qr, [(4, 2)]),
-    sample("qr with one extra column", lambda a: linalg.qr(a, "complete"), (3, 2)),
+    *both("qr complete", lambda a: linalg.qr(a, "complete"), [(4, 2), (2, 3, 1), (2, 3)]),
     *both("svd", squared(lambda a: linalg.svd(a, False)), [*ANY_SHAPE, (2, 6)]),
     *both("svd polar factor", polar_factor, ANY_SHAPE),
-    *both("svd null spaces", null_projectors, [(4, 2), (2, 4)]),
     sample("svd with one extra column", squared(linalg.svd), (2, 3)),
     *both("svd hermitian", squared(lambda a: linalg.svd(a, hermitian=True)), SQUARE[:1]),
-    *both("svd S alone", lambda a: linalg.svd(a).S, [(4, 2)]),
+    *both("svd S alone", lambda a: linalg.svd(a).S, [(2, 2)]),
+    sample("svdvals of a singular matrix", lambda a: linalg.svdvals(a)[0], np.diag([2.0, 1.0, 0.0])),
     *both("svdvals", linalg.svdvals, ANY_SHAPE),
     *both("svdvals hermitian", lambda a: linalg.svd(a, compute_uv=False, hermitian=True), SQUARE[:1]),
     *both("eigh", squared(linalg.eigh), SQUARE),

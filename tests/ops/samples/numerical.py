@@ -36,7 +36,7 @@ def sliding(function):
 SAMPLES = [
     *(s for name in np.fft.__all__ if not name.endswith(("freq", "shift")) for s in transforms(name)),
     sample("fft of reals", np.fft.fft, (5,)),
-    sample("irfft of reals", np.fft.irfft, (4,)),
+    sample("irfft of reals", lambda x: np.fft.irfft(x * np.float32(1)), (4,)),
     sample("fftshift", np.fft.fftshift, (3, 4)),
     sample("ifftshift", lambda x: np.fft.ifftshift(x, 0), (3, 4)),
     sample("diff", np.diff, (2, 4)),
@@ -46,6 +46,7 @@ SAMPLES = [
     sample("ediff1d", np.ediff1d, (2, 3)),
     sample("ediff1d with ends", lambda x, a: np.ediff1d(x, [1, 2], a), (3,), ()),
     sample("gradient", np.gradient, (3, 2)),
+    sample("gradient step", np.gradient, (4,), np.array(0.3)),
     sample("gradient spacing", lambda f, h: np.gradient(f, h, axis=-1, edge_order=2), (2, 4), np.array(0.3)),
     sample("gradient coordinates", lambda f, x: np.gradient(f, x, 2), (5, 2), GRID),
     sample("gradient second order", lambda f, x: np.gradient(f, x, axis=0, edge_order=2), (5, 2), GRID),
