@@ -74,6 +74,8 @@ def row(name, arrays):
 
 
 def main():
+    # One large freed block stops glibc from returning memory at every step, which would time page faults at random.
+    np.empty(31 << 20, np.uint8)
     for size, side in SIDES.items():
         header = ["family", "gradscope", "autograd", "MyGrad", "times faster than the faster"]
         print_table(f"Families of ops, {size} ({side} × {side})", header, (row(n, build(side)) for n in FAMILIES))

@@ -55,16 +55,20 @@ def _tanh(g: Array, out: Array, x: Array) -> Array:
     return g * (1 - out * out)
 
 
-def _over_squared_radius(x: Array, y: Array) -> Array:
-    """`x / (x² + y²)`, without the squares, which leave the range of the dtype long before the result does."""
+def _over_squared_radius(x: Array, y: Array, out: Array) -> Array:
+    x, y = in_dtype_of(out, x), in_dtype_of(out, y)
+    squares, limits = x * x + y * y, np.finfo(out.dtype)
+    if not may_hold((squares < limits.tiny) | (squares > limits.max)):
+        return x / squares
+    # Much slower, but the squares leave the range of the dtype long before the result does.
     radius = np.hypot(x, y)
     return x / radius / radius
 
 
 define_ufunc(
     np.arctan2,
-    lambda g, out, y, x: g * _over_squared_radius(x, y),
-    lambda g, out, y, x: -g * _over_squared_radius(y, x),
+    lambda g, out, y, x: _over_squared_radius(x, y, out) * g,
+    lambda g, out, y, x: -_over_squared_radius(y, x, out) * g,
 )
 
 

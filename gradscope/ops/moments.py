@@ -88,7 +88,9 @@ def _define_spread(name: str, skips_nan: bool, root: bool) -> Op:
             # Equal values all deviate by the mean's rounding error, which the division would blow up to order 1.
             deviation = _deviation(deviation, None, axis, selected)
         scale = unreduce(divide_or_zero(g, out) if root else 2 * g, x, axis, keepdims)
-        scale = divide_by_count(scale, _freedom(x, axis, True, selected, ddof, skips_nan))
+        freedom = _freedom(x, axis, True, selected, ddof, skips_nan)
+        # Too few numbers are a gap in the data, like none at all, and a later nanmean will skip their NaN.
+        scale = _only(divide_by_count(scale, freedom), freedom > 0 if skips_nan else None)
         return _only(conjugate_if_complex(deviation) * scale, selected)
 
     return define(name, forward, rule, lambda *arrays, **params: -rule(*arrays, **params))

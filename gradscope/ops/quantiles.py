@@ -1,12 +1,13 @@
 """Medians, quantiles and percentiles."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from gradscope.backend import Array, module_of, to_host
 from gradscope.ops.axes import Axis, as_rows, kept_shape
+from gradscope.ops.host import via_host
 from gradscope.ops.masking import replace_where
 from gradscope.ops.moments import aligned_weights
 from gradscope.ops.operands import as_array, integers, on_host
@@ -70,12 +71,8 @@ def _interpolated(
 
 
 def _define_quantile(name: str) -> Op:
-    def forward(x: Array, q: Array, weights: Array = None, **params: Any) -> Array:
-        # CuPy has few of the methods, no weights and nothing that skips NaN.
-        weighted = {} if weights is None else {"weights": to_host(weights)}
-        result = getattr(np, name)(to_host(x), q if np.isscalar(q) else to_host(q), **weighted, **params)
-        return module_of(x).asarray(result)[()]
-
+    # CuPy has few of the methods, no weights and nothing that skips NaN.
+    forward = partial(via_host, getattr(np, name))
     return define(name, forward, expand=lambda x, q, **params: _interpolated(x, q, name, **params))
 
 
@@ -91,8 +88,8 @@ def _quantile_front_end(op: Op) -> Callable[..., Array]:
         *,
         weights: Array = None,
     ) -> Array:
-        weighted = {} if weights is None else {"weights": as_array(weights)}
-        return op(a, q, axis=integers(axis), keepdims=bool(keepdims), method=method, **weighted)
+        weights = None if weights is None else as_array(weights)
+        return op(a, q, axis=integers(axis), keepdims=bool(keepdims), method=method, weights=weights)
 
     return front_end
 

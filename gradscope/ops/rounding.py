@@ -25,8 +25,8 @@ define_ufunc(np.fmod, lambda g, out, x, y: g, _remainder_divisor)
 ROUND = define("round", np.round, zero_gradient)
 FIX = define("fix", np.trunc, zero_gradient)
 FRACTION = define("modf", lambda x: np.modf(x)[0], lambda g, out, x: g)
-MANTISSA = define("frexp", lambda x: np.frexp(x)[0], lambda g, out, x: np.ldexp(g, -EXPONENT(x)))
 EXPONENT = define("frexp_exponent", lambda x: np.frexp(x)[1])
+MANTISSA = define("frexp", lambda x: np.frexp(x)[0], lambda g, out, x: np.ldexp(g, -EXPONENT(x)))
 
 
 @implements(np.round, np.around)

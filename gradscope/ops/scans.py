@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gradscope.backend import Array, module_of
+from gradscope.backend import Array, is_gpu_array, module_of
 from gradscope.errors import ArgumentError
 from gradscope.ops.axes import span
 from gradscope.ops.masking import MASK, replace_where
+from gradscope.ops.operands import is_tensor
 from gradscope.ops.registry import UFUNCS, Op, define, implements
 from gradscope.ops.sources import cast
 
@@ -48,7 +49,7 @@ def can_divide_out(product: Array) -> bool:
 
     Never on a GPU, where looking would wait, or on tensors, whose higher derivatives would cancel.
     """
-    if not isinstance(product, np.ndarray | np.generic):
+    if is_tensor(product) or is_gpu_array(product):
         return False
     size, limits = np.abs(product), np.finfo(product.dtype)
     return bool(((size > limits.tiny / limits.eps) & (size < limits.max * limits.eps)).all())

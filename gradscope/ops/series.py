@@ -1,5 +1,6 @@
 """Functions whose derivatives have no safe closed form. An op gives the nth derivative, and its rule asks for n + 1."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -23,15 +24,22 @@ def define_derivatives(name: str, derivative: Callable[[Array, int], Array]) -> 
     return op
 
 
+@functools.cache
+def _taylor_coefficients(numerator: Callable[[Array, int], Array], order: int) -> list[float]:
+    return [float(numerator(0.0, order + k + 1)) / (math.factorial(k) * (order + k + 1)) for k in range(_TAYLOR_TERMS)]
+
+
 def quotient_derivative(x: Array, order: int, numerator: Callable[[Array, int], Array]) -> Array:
     """A derivative of `h(x) / x`, where `h(0)` is 0 and `numerator(x, k)` is the kth derivative of `h`."""
     far = numerator(x, 0) / x
     for k in range(1, order + 1):
         far = (numerator(x, k) - k * far) / x
     # The recurrence cancels near 0, where the Taylor series is quick.
-    near: Array = 0.0
-    for k in reversed(range(_TAYLOR_TERMS)):
-        near = near * x + float(numerator(0.0, order + k + 1)) / (math.factorial(k) * (order + k + 1))
+    near = np.zeros_like(x)
+    for coefficient in reversed(_taylor_coefficients(numerator, order)):
+        near *= x
+        if coefficient:
+            near += coefficient
     return np.where(abs(x) < 1, near, far)
 
 

@@ -21,7 +21,7 @@ def _from_neighbours(function: Any, below: float, above: float) -> Rule:
     return rule
 
 
-_BY_ARGUMENT = {
+_BY_ARGUMENT: dict[Any, Rule] = {
     special.jv: _from_neighbours(special.jv, 0.5, -0.5),
     special.yv: _from_neighbours(special.yv, 0.5, -0.5),
     special.iv: _from_neighbours(special.iv, 0.5, 0.5),
@@ -56,9 +56,10 @@ define_special(special.i0, lambda g, out, x: g * special.i1(x))
 define_special(special.k0, lambda g, out, x: -g * special.k1(x))
 define_special(special.i0e, lambda g, out, x: g * (special.i1e(x) - np.sign(x) * out))
 define_special(special.k0e, lambda g, out, x: g * (out - special.k1e(x)))
+define_special(special.y1, lambda g, out, x: g * (special.y0(x) - out / x))
+define_special(special.k1, lambda g, out, x: -g * (special.k0(x) + out / x))
+define_special(special.k1e, lambda g, out, x: g * (out - special.k0e(x) - out / x))
+# The same closed forms would give 0 / 0 at 0 for these.
 define_special(special.j1, _at_order(special.jv, 1))
-define_special(special.y1, _at_order(special.yv, 1))
 define_special(special.i1, _at_order(special.iv, 1))
-define_special(special.k1, _at_order(special.kv, 1))
 define_special(special.i1e, _at_order(special.ive, 1))
-define_special(special.k1e, _at_order(special.kve, 1))

@@ -8,9 +8,10 @@ from scipy import special
 
 from gradscope.backend import Array
 from gradscope.errors import UnsupportedError
+from gradscope.ops.host import via_host
 from gradscope.ops.masking import is_complex
 from gradscope.ops.series import define_derivatives
-from gradscope.ops.special_support import by_shape_parameter, define_special, log_size, via_host
+from gradscope.ops.special_support import by_shape_parameter, define_special, log_size
 
 
 def _polygamma(x: Array, order: int) -> Array:

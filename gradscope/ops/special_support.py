@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gradscope.backend import Array, is_gpu_array, module_of, to_host
+from gradscope.backend import Array
 from gradscope.errors import UnsupportedError
+from gradscope.ops.host import via_host
 from gradscope.ops.masking import in_dtype_of
 from gradscope.ops.operands import is_tensor
 from gradscope.ops.registry import OPS, UFUNCS, Op, Rule, define
@@ -20,17 +21,9 @@ _STENCIL = (4 / 5, -1 / 5, 4 / 105, -1 / 280)
 _RELATIVE_STEP = 0.03
 
 
-def via_host(function: Callable[..., Array], *arrays: Array, **params: Any) -> Array:
-    """Call a function that CuPy lacks."""
-    on_gpu = [x for x in arrays if is_gpu_array(x)]
-    result = function(*(to_host(x) if is_gpu_array(x) else x for x in arrays), **params)
-    return module_of(on_gpu[0]).asarray(result) if on_gpu else result
-
-
 def _in_result_dtype(rule: Rule, g: Array, out: Array, *inputs: Array) -> Array:
-    return rule(
-        g, out, *(in_dtype_of(out, x) if np.result_type(x).kind == "c" else in_dtype_of(out.real, x) for x in inputs)
-    )
+    # A real input stays real, since SciPy takes no complex orders.
+    return rule(g, out, *(in_dtype_of(out if np.iscomplexobj(x) else out.real, x) for x in inputs))
 
 
 def define_special(ufunc: Any, *rules: Rule, name: str | None = None, on_gpu: bool = True) -> Op:

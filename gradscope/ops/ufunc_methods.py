@@ -1,6 +1,5 @@
 """`reduce`, `accumulate`, `reduceat`, `outer` and `at`, for every differentiable ufunc."""
 
-import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,10 +9,11 @@ import numpy as np
 import gradscope.ops.choices
 import gradscope.ops.complex_parts
 import gradscope.ops.rounding  # noqa: F401 (the ufuncs that these three register get their methods here)
-from gradscope.backend import Array, is_gpu_array, module_of, to_host
+from gradscope.backend import Array, is_gpu_array, module_of
 from gradscope.errors import ArgumentError, IndexRangeError, UnsupportedError
 from gradscope.ops.axes import Axis, as_rows, kept_shape, reduced_axes, reduced_count, span, unreduce
 from gradscope.ops.elementwise import LN2, gap
+from gradscope.ops.host import via_host
 from gradscope.ops.masking import MASK, divide_or_zero, in_dtype_of
 from gradscope.ops.operands import along, as_array, is_tensor, on_host
 from gradscope.ops.reductions import REDUCTIONS, Reduction, divide_by_count
@@ -21,20 +21,6 @@ from gradscope.ops.regions import SCATTER, Region
 from gradscope.ops.registry import UFUNCS, Op, Rule, define, implements
 from gradscope.ops.scans import CUMPROD, CUMSUM, scan, through_accumulate
 from gradscope.ops.sources import cast
-
-
-def _accumulate(ufunc: Any, x: Array, axis: int) -> Array:
-    if is_gpu_array(x) and x.size:
-        return np.stack(list(itertools.accumulate(np.moveaxis(x, axis, 0), ufunc)), axis)
-    return x.copy() if is_gpu_array(x) else ufunc.accumulate(x, axis)
-
-
-def _reduce(ufunc: Any, x: Array, axis: Axis, keepdims: bool) -> Array:
-    return (
-        _last_of(partial(_accumulate, ufunc), x, axis, keepdims)
-        if is_gpu_array(x)
-        else ufunc.reduce(x, axis, keepdims=keepdims)
-    )
 
 
 def _last_of(accumulate: Callable[..., Array], x: Array, axis: Axis, keepdims: bool) -> Array:
@@ -81,34 +67,32 @@ def _reduction(ufunc: Any, accumulate: Op) -> Callable[..., Array]:
     name = f"{ufunc.__name__}.reduce"
     if ufunc in _REORDERABLE:
         rule, identity = _REORDERABLE[ufunc]
-        return Reduction(define(name, partial(_reduce, ufunc), rule), ufunc, identity)
+        return Reduction(define(name, partial(via_host, ufunc.reduce), rule), ufunc, identity)
     # Not NumPy's own: its vectorised power.reduce and arctan2.reduce can skip all but the first and last elements.
     in_order = partial(_last_of, accumulate)
     return partial(_in_order, define(name, in_order, expand=in_order))
 
 
-def _segments(indices: list[int], length: int) -> tuple[Array, Array]:
+def _positions(indices: Any) -> Array:
+    positions = on_host(indices)
+    return positions if positions.size else positions.astype(np.intp)
+
+
+def _segments(starts: Array, length: int) -> tuple[Array, Array]:
     """Where each segment of a `reduceat` starts and stops. One that would be empty is its first element."""
-    starts = np.array(indices, np.intp)
     if ((starts < 0) | (starts >= length)).any():
         raise IndexRangeError(f"The indices of reduceat must lie from 0 to {length - 1}.")
+    starts = starts.astype(np.intp, casting="same_kind")
     return starts, np.maximum(np.append(starts[1:], length), starts + 1)
 
 
-def _each_segment(reduction: Callable[..., Array], x: Array, indices: list[int], axis: int) -> Array:
+def _each_segment(reduction: Callable[..., Array], x: Array, indices: Array, axis: int) -> Array:
     bounds = zip(*_segments(indices, x.shape[axis]), strict=False)
     results = [reduction(span(x, axis, int(start), int(stop)), axis, None, False, None, True) for start, stop in bounds]
     return np.stack(results, axis) if results else span(x, axis, 0, 0)
 
 
-def _reduceat(ufunc: Any, x: Array, indices: list[int], axis: int) -> Array:
-    if not is_gpu_array(x):
-        return ufunc.reduceat(x, np.array(indices, np.intp), axis)
-    # CuPy has it only for add, as a difference of running sums, where one inf spoils every later segment.
-    return module_of(x).asarray(ufunc.reduceat(to_host(x), np.array(indices, np.intp), axis))
-
-
-def _memberships(x: Array, indices: list[int], axis: int) -> tuple[Region, Region]:
+def _memberships(x: Array, indices: Array, axis: int) -> tuple[Region, Region]:
     """Every pair of a segment and an element in it, as an index of the result and an index of `x`."""
     starts, stops = _segments(indices, x.shape[axis])
     lengths = (stops - starts)[: len(starts)]
@@ -118,12 +102,12 @@ def _memberships(x: Array, indices: list[int], axis: int) -> tuple[Region, Regio
     return segments, elements
 
 
-def _segment_sums(g: Array, out: Array, x: Array, indices: list[int], axis: int) -> Array:
+def _segment_sums(g: Array, out: Array, x: Array, indices: Array, axis: int) -> Array:
     segments, elements = _memberships(x, indices, axis)
     return SCATTER(segments.get(g), region=elements, shape=x.shape)
 
 
-def _segment_extremes(g: Array, out: Array, x: Array, indices: list[int], axis: int) -> Array:
+def _segment_extremes(g: Array, out: Array, x: Array, indices: Array, axis: int) -> Array:
     segments, elements = _memberships(x, indices, axis)
     members = elements.get(x)
     hits = (members == segments.get(out)) | np.isnan(members)
@@ -137,15 +121,15 @@ _SEGMENT_RULES: dict[Any, Rule] = {np.add: _segment_sums, np.maximum: _segment_e
 def _register_folds(ufunc: Any) -> None:
     name = ufunc.__name__
     running = {np.add: CUMSUM, np.multiply: CUMPROD}.get(ufunc) or define(
-        f"{name}.accumulate", partial(_accumulate, ufunc), partial(through_accumulate, step=UFUNCS[ufunc])
+        f"{name}.accumulate", partial(via_host, ufunc.accumulate), partial(through_accumulate, step=UFUNCS[ufunc])
     )
     reduction = _reduction(ufunc, running)
     if ufunc in _SEGMENT_RULES:
-        segmented = define(f"{name}.reduceat", partial(_reduceat, ufunc), _SEGMENT_RULES[ufunc])
+        # CuPy has only add.reduceat, as a difference of running sums, where one inf spoils every later segment.
+        segmented = define(f"{name}.reduceat", partial(via_host, ufunc.reduceat), _SEGMENT_RULES[ufunc])
     else:
-        segmented = define(
-            f"{name}.reduceat", partial(_each_segment, reduction), expand=partial(_each_segment, reduction)
-        )
+        one_by_one = partial(_each_segment, reduction)
+        segmented = define(f"{name}.reduceat", one_by_one, expand=one_by_one)
 
     @implements((ufunc, "reduce"))
     def reduce(
@@ -160,7 +144,7 @@ def _register_folds(ufunc: Any) -> None:
     @implements((ufunc, "reduceat"))
     def reduceat(array: Array, indices: Any, axis: int = 0, dtype: Any = None) -> Array:
         array = as_array(array) if dtype is None else cast(as_array(array), dtype)
-        result = segmented(array, indices=on_host(indices).tolist(), axis=_single_axis(array, axis))
+        result = segmented(array, indices=_positions(indices), axis=_single_axis(array, axis))
         return result if dtype is None else cast(result, dtype)
 
 
@@ -192,12 +176,14 @@ def _at(ufunc: Any, target: Array, index: Any, /, *operands: Array) -> None:
     parts = index if isinstance(index, tuple) else (index,)
     index = tuple(on_host(part) if is_tensor(part) or is_gpu_array(part) else part for part in parts)
     named = [np.broadcast_to(axis, target.shape)[index] for axis in np.indices(target.shape, sparse=True)]
-    values = [x if np.isscalar(x) else np.broadcast_to(as_array(x), named[0].shape).ravel() for x in operands]
+    values: list[Array] = [
+        x if np.isscalar(x) else np.broadcast_to(as_array(x), named[0].shape).flatten() for x in operands
+    ]
     coordinates = [np.ravel(axis) for axis in named]
     rounds = _occurrences(np.ravel_multi_index(coordinates, target.shape))
     for chosen in np.split(np.argsort(rounds, kind="stable"), np.bincount(rounds).cumsum()[:-1]):
         cells = tuple(axis[chosen] for axis in coordinates)
-        target[cells] = ufunc(target[cells], *(x if np.isscalar(x) else x[chosen] for x in values))
+        target[cells] = ufunc(target[cells], *(x if not np.ndim(x) else x[chosen] for x in values))
 
 
 def register_elementwise_methods(ufunc: Any) -> None:

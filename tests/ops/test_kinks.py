@@ -64,6 +64,11 @@ GRADIENTS = {
     "std of equal values": (np.std, [2, 2], [0, 0]),
     "std of equal values whose mean rounds": (np.std, [0.1] * 3, [0] * 3),
     "nanstd of equal values": (np.nanstd, [0.1, nan, 0.1, 0.1], [0] * 4),
+    "nanstd of one number, skipped": (
+        lambda x: np.nanmean(np.nanstd(x, 1, ddof=1)),
+        [[1, nan], [0, 2]],
+        [[0, 0], [-(0.5**0.5), 0.5**0.5]],
+    ),
     "masked mean beside inf": (lambda x: np.mean(x, where=np.isfinite(x)), [1, inf, 3], [0.5, 0, 0.5]),
     "masked var beside NaN": (lambda x: np.var(x, where=np.isfinite(x)), [1, nan, 3], [-1, 0, 1]),
     "prod that underflows": (np.prod, [1e-200, 1e-200, 2], [2e-200, 2e-200, 0]),

@@ -112,3 +112,19 @@ def test_power_reduces_over_every_element():
     result.backward()
     assert result.item() == 64
     np.testing.assert_allclose(x.grad, [192, 128 * np.log(2), 192 * np.log(2)])
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min", "std"])
+@pytest.mark.parametrize(("axis", "keepdims"), [(-1, False), (1, True), ((3, 1), False), ((1, -1), True)])
+@pytest.mark.parametrize("order", "CF")
+def test_many_short_reductions_give_numpys_answer(name, axis, keepdims, order):
+    x = np.random.default_rng(0).normal(size=(40, 2, 30, 3)).astype(np.float32, order=order)
+    x[3, 1, 4, 1] = np.nan
+    result, expected = (getattr(np, name)(a, axis, keepdims=keepdims) for a in (gs.tensor(x), x))
+    np.testing.assert_allclose(result.numpy(), expected, atol=1e-5, strict=True)
+
+
+def test_max_pooling_splits_ties_in_each_window():
+    x = gs.tensor(np.tile([[1.0, 1.0], [0.0, 1.0]], (40, 40)), requires_grad=True)
+    x.reshape(40, 2, 40, 2).max(axis=(1, 3)).sum().backward()
+    np.testing.assert_allclose(x.grad, x.numpy() / 3)

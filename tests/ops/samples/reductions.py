@@ -52,6 +52,7 @@ SAMPLES = [
     *(call(name, axis=0, dtype=np.float64) for name in both_forms([*TOTALS, "mean", "var", "cumsum", "cumprod"])),
     *(call(name, axis=(0, 1), **{key: 1.5}) for name in both_forms(SPREADS) for key in ("ddof", "correction")),
     *(sample(f"{f.__name__} mean=", lambda x, m, f=f: f(x, 1, mean=m), (2, 3), (2, 1)) for f in (np.var, np.nanstd)),
+    call("max", (2, 70), axis=1, label="long rows"),
     sample("sum positional", lambda x: x.sum(1, None, None, True, 2.0, MASK), SHAPE),
     sample("std positional", lambda x: x.std(1, None, None, 1, True), SHAPE),
     sample("max axis as a NumPy integer", lambda x: x.max(np.int64(-2)), SHAPE),
