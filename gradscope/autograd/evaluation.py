@@ -1,17 +1,16 @@
 """One run of a function on copies of its arguments, and backward passes from its results to those copies."""
 
-import contextlib
 import dataclasses
 import inspect
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gradscope.autograd.backward import run_recorded
 from gradscope.autograd.handle import Handle, node_of, wrap
-from gradscope.autograd.mode import MODE, changed_mode, scope
+from gradscope.autograd.mode import MODE, changed_mode
 from gradscope.autograd.node import Node
 from gradscope.autograd.propagation import differentiation_source, plan_towards, propagate
 from gradscope.autograd.record import mark_inner_steps, tape_length
@@ -37,7 +36,7 @@ def _positions(argnums: int | Sequence[int], count: int) -> list[int]:
     return positions
 
 
-def _argument_name(fn: Callable[..., Any], position: int) -> str:
+def argument_name(fn: Callable[..., Any], position: int) -> str:
     code = getattr(inspect.unwrap(fn), "__code__", None)
     position += inspect.ismethod(fn)
     return str(code.co_varnames[position]) if code and position < code.co_argcount else f"arg{position}"
@@ -70,6 +69,7 @@ class Evaluation:
         # Under no_grad, nothing outside wants a gradient of the results.
         self._outer_grad_enabled = MODE.get().grad_enabled
         self._recorded = False
+        self._start = tape_length()
         self.sources: list[Node] = []
         self._own_leaves: set[Node] = set()
         self._on_host = True
@@ -79,7 +79,7 @@ class Evaluation:
         self.arguments = chosen[0] if isinstance(argnums, int) else chosen
         with changed_mode(grad_enabled=True):
             for i in positions:
-                named = named_leaves(args[i], "" if isinstance(args[i], dict) else _argument_name(fn, i))
+                named = named_leaves(args[i], "" if isinstance(args[i], dict) else argument_name(fn, i))
                 passed[i] = with_leaves(args[i], [self._writable_copy(x, name) for name, x in named])
             if not self.sources:
                 raise ArgumentError("There is nothing to differentiate: the chosen arguments hold no array or float.")
@@ -114,9 +114,9 @@ class Evaluation:
         """The gradient of each source, given the gradient `seed` of the output that `planned` starts from."""
         found: list[Array | None] = [None] * len(self.sources)
         if planned is not None:
-            run = dataclasses.replace(planned, seed=seed, gradients={})
+            run = dataclasses.replace(planned, seed=seed, gradients={}, shares={})
             if create_graph:
-                _propagate_on_tensors(run)
+                self._propagate_on_tensors(run)
             else:
                 self._recorded = bool(MODE.get().tapes)
                 run_recorded(run)
@@ -124,16 +124,32 @@ class Evaluation:
         pairs = zip(found, self.sources, strict=True)
         return [module_of(x.stored).zeros(x.shape, x.dtype) if g is None else g for g, x in pairs]
 
-    @contextlib.contextmanager
-    def backward_steps(self, results: list[Array]) -> Iterator[None]:
-        """Group the nodes recorded inside, and leave the source line's variable name to those put in `results`."""
-        start = tape_length()
-        with scope("grad"):
-            yield
-        mark_inner_steps(start, results)
+    def _propagate_on_tensors(self, run: Pass) -> None:
+        tapes = MODE.get().tapes
+        try:
+            propagate(run, keep=bool(tapes), create_graph=True)
+        except UnsupportedError as error:
+            error.add_note("If this gradient is not to be differentiated in turn, compute it under gs.no_grad().")
+            raise
+        if tapes and not self._own_leaves:
+            shown = self._as_plain_pass(run)
+            for tape in tapes:
+                tape.inner_passes.append(shown)
+
+    def _as_plain_pass(self, run: Pass) -> Pass:
+        """A pass on tensors as a trace shows it: with plain gradients, which go on to the tensors that were passed."""
+        gradients = {node: node_of(g).value if isinstance(g, Handle) else g for node, g in run.gradients.items()}
+        edges, passed = dict(zip(run.order, run.edges, strict=True)), {}
+        for source in self.sources:
+            for parent in source.inputs or ():
+                if isinstance(parent, Node) and source in gradients:
+                    edges[source], passed[parent] = (parent,), ()
+                    gradients[parent] = gradients.get(parent, 0) + gradients[source]
+        return Pass(run.root, run.seed, [*edges, *passed], [*edges.values(), *passed.values()], gradients)
 
     def handed_back(self, results: Any) -> Any:
         """`results` with plain arrays in place of the tensors whose gradient nothing outside can want."""
+        mark_inner_steps(self._start, leaves(results))
         tensors = [x._node for x in leaves(results) if isinstance(x, Handle)]
         wanted = self._wanted_outside(tensors) if self._outer_grad_enabled else set()
         return map_leaves(
@@ -166,11 +182,3 @@ class Evaluation:
                 # From now on the arguments are constants, which an enclosing pass must not take for parameters.
                 node.needs_grad = False
         return wanted
-
-
-def _propagate_on_tensors(run: Pass) -> None:
-    try:
-        propagate(run, keep=False, create_graph=True)
-    except UnsupportedError as error:
-        error.add_note("If this gradient will not be differentiated in turn, compute it under `with gs.no_grad():`.")
-        raise

@@ -12,7 +12,7 @@ from gradscope.autograd.mode import changed_mode, untraced
 from gradscope.autograd.node import NO_PARAMS, Inputs, Node
 from gradscope.autograd.record import record
 from gradscope.autograd.tape import Interceptors, Pass, WriteGradient, conjugated
-from gradscope.backend import Array, copy_of, module_of
+from gradscope.backend import Array
 from gradscope.errors import AutogradError
 from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM, surviving
 from gradscope.ops.registry import Op, Params
@@ -137,7 +137,7 @@ def _buffer_for(node: Node, g: Any) -> Buffer:
     """The gradient of `node` in memory that this pass owns and may change."""
     if type(g) is Buffer:
         return g
-    return Buffer(module_of(node.stored).zeros(node.shape, node.dtype) if g is None else copy_of(g))
+    return Buffer.like(node.stored, g)
 
 
 def _add_to_region(parent: Node, region: Any, g: Array, pending: dict[Any, Any]) -> None:
