@@ -1,7 +1,6 @@
 """Strategies that learn a limit on the global norm from the run. What they have learnt is in plain fields."""
 
 import abc
-import bisect
 import dataclasses
 import math
 import statistics
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gradscope.backend import Array
+from gradscope.clipping.sample import NormSample
 from gradscope.clipping.strategies import Decision, Strategy, checked_count, checked_number, limit_global_norm, positive
 
 # AutoClip is exact up to this many calls. Later it keeps an even sample, so that its time and memory stay flat.
@@ -68,25 +68,14 @@ class AutoClip(_Learning):
     """Limit the global norm to a percentile of all the raw global norms so far, the present one included."""
 
     percentile: float = 10
-    sorted_norms: list[float] = field(default_factory=list, **_LEARNT)
-    calls: int = field(default_factory=int, **_LEARNT)
-    # Each kept norm stands for 2 ** halvings calls.
-    halvings: int = field(default_factory=int, **_LEARNT)
+    norms: NormSample = field(default_factory=NormSample, **_LEARNT)
 
     def __post_init__(self) -> None:
         self.percentile = checked_number("percentile", self.percentile, "from 0 to 100", lambda x: 0 <= x <= 100)
 
     def _advance(self, norm: float) -> float:
-        if len(self.sorted_norms) == MAX_KEPT_NORMS:
-            del self.sorted_norms[::2]
-            self.halvings += 1
-        # Multiples of the golden ratio spread the sample evenly, whatever period the norms have.
-        if (self.calls * 0.6180339887498949) % 1 < 0.5**self.halvings:
-            bisect.insort(self.sorted_norms, norm)
-        self.calls += 1
-        rank = self.percentile / 100 * (len(self.sorted_norms) - 1)
-        below, above = self.sorted_norms[math.floor(rank)], self.sorted_norms[math.ceil(rank)]
-        return below + (above - below) * (rank % 1)
+        self.norms.add(norm, MAX_KEPT_NORMS)
+        return self.norms.percentile(self.percentile)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ __all__ = ["ClippingResult", "GradientClipper", "clip_arrays", "require_strategy
 # the result is no smaller than the range's lower end. Any other product is formed in float64 and measured.
 _SMALLEST, _LARGEST_FACTOR = 1e-30, 1 - 1e-6
 
+# Set during a debugger's step. Node clips then let a non-finite gradient flow on, for the debugger to diagnose.
+PASS_NON_FINITE: ContextVar[bool] = ContextVar("gradscope_pass_non_finite", default=False)
+
 
 def require_strategy(strategy: object) -> Strategy:
     if not isinstance(strategy, Strategy):
@@ -27,7 +31,7 @@ def require_strategy(strategy: object) -> Strategy:
 
 
 def _finite_norms(gradients: Gradients) -> list[float]:
-    norms = list(map(stats.norm, gradients.arrays))
+    norms = stats.norms(gradients.arrays)
     if math.isfinite(math.hypot(*norms)):
         return norms
     for i, g in enumerate(gradients.arrays):
@@ -73,7 +77,12 @@ def clip_arrays(
     strategy: Strategy, grads: Sequence[Array], weights: Sequence[Array], ids: Sequence[int], names: Sequence[str]
 ) -> tuple[list[Array], ClippingResults]:
     """The clipped gradients and a result for each. The arguments are left as they are."""
-    return _clip(strategy, Gradients(grads, weights, ids, names), in_place=False)
+    try:
+        return _clip(strategy, Gradients(grads, weights, ids, names), in_place=False)
+    except NonFiniteError:
+        if not PASS_NON_FINITE.get():
+            raise
+        return list(grads), ClippingResults()
 
 
 class GradientClipper:
@@ -98,7 +107,10 @@ class GradientClipper:
         no gradient is skipped. `UnitwiseClip` needs the `weights` of plain arrays, arranged like them. After an error,
         no gradient and no running average has changed.
         """
-        gradients = gather(params, weights, needs_weights=self.strategy.needs_weights)
+        return self.clip_gathered(gather(params, weights, needs_weights=self.strategy.needs_weights))
+
+    def clip_gathered(self, gradients: Gradients) -> ClippingResults:
+        """`clip`, for gradients that are known to be distinct and writable."""
         _, results = _clip(self.strategy, gradients, in_place=True)
         self.stats = self.stats.after(results)
         return results

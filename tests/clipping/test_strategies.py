@@ -125,7 +125,7 @@ def test_autoclip_samples_a_long_run_evenly(monkeypatch):
     strategy = gs.AutoClip(25)
     norms = np.linspace(1, 2, 3000) + np.arange(3000) % 2
     assert clipped_norms(strategy, norms)[-1] == pytest.approx(np.percentile(norms, 25), rel=0.03)
-    assert len(strategy.sorted_norms) <= 256
+    assert len(strategy.norms.ascending) <= 256
 
 
 def test_zclip_follows_the_published_rule():

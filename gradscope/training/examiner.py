@@ -1,0 +1,132 @@
+"""Deciding when a step deserves the full diagnosis, and turning what is seen into findings, one for each cause."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Hashable
+
+import numpy as np
+
+from gradscope.diagnosis import Finding, Report, diagnose
+from gradscope.diagnosis.findings import NON_FINITE_KINDS
+from gradscope.tracing.source import Locator
+from gradscope.training.findings import NO_NODE, FindingLog
+from gradscope.training.observation import Observation
+from gradscope.training.trends import Alert, Moment, Trends
+
+# A parameter whose gradient has been missing for this many steps in a row looks cut off.
+_MISSING_STEPS = 10
+# A run-away often begins as a spike, this many steps or fewer before it is recognised.
+_ONSET_STEPS = 10
+_WORTH_A_DIAGNOSIS = {"spike", "exploding", "vanishing", "dead"}
+
+
+def _as_finding(alert: Alert, observation: Observation) -> Finding:
+    source = Locator().locate(*(alert.culprit or observation).place)
+    node = NO_NODE
+    if (trace := observation.trace) is not None:
+        node = trace.recording.ids[alert.culprit.node if alert.culprit else trace.passes[-1].root]
+    return Finding(alert.kind, node, alert.param, source.file, source.line, alert.message, alert.fix, source)
+
+
+def _non_finite_alert(observation: Observation, step: int) -> Alert:
+    """What can be said of a non-finite gradient or loss with no help from a trace."""
+    fix = "Check that step's inputs, and the learning rate. To find the line, run it on tensors under gs.trace."
+    if observation.trace is not None:
+        fix = "Look for what wrote to .grad, and clear it after a failed step: it adds up until zero_grad()."
+    for kind, test, word in (("nan_gradient", np.isnan, "NaN"), ("inf_gradient", np.isinf, "infinite")):
+        for reading in observation.parameters:
+            if reading.gradient is not None and (bad := int(np.count_nonzero(test(reading.gradient)))):
+                message = f"{bad:,} of the {reading.gradient.size:,} elements of {reading.name}'s gradient are {word}."
+                return Alert(kind, step, message, fix, reading.name)
+    if observation.loss is None or math.isfinite(observation.loss):
+        return Alert(
+            "inf_gradient", step, "The global norm is beyond the range of float64.", "Lower the learning rate."
+        )
+    kind = "nan_forward" if math.isnan(observation.loss) else "inf_forward"
+    return Alert(kind, step, f"The loss is {observation.loss}.", "Look for a log of 0 or an overflow in the loss.")
+
+
+class Examiner:
+    def __init__(self, log: FindingLog) -> None:
+        self.log = log
+        self._trends = Trends()
+        self._suspicions: Counter[str] = Counter()
+        self._missing: dict[str, int] = {}
+        self._failure_keys: list[Hashable] = []
+
+    def _is_due(self, reason: str, always_up_to: int = 1) -> bool:
+        """Whether to diagnose. A reason that keeps coming back is followed up ever more rarely."""
+        self._suspicions[reason] += 1
+        times = self._suspicions[reason]
+        return times <= always_up_to or math.log(times, 4).is_integer()
+
+    def _note(self, finding: Finding, step: int) -> Hashable:
+        key = finding.kind, finding.file, finding.line
+        self.log.note(key, lambda: finding, step, step)
+        return key
+
+    def examine_failure(self, observation: Observation, step: int, *, thorough: bool) -> Report:
+        """The report on a step whose gradients or loss are not finite."""
+        if self._failure_keys and not thorough and (not self._is_due("failure", 16) or _is_spoilt(observation)):
+            return Report(tuple(self._repeat(key, step) for key in self._failure_keys))
+        report = Report() if observation.trace is None else diagnose(observation.trace)
+        causes = [finding for finding in report if finding.kind in NON_FINITE_KINDS]
+        if not causes:
+            causes = [_as_finding(_non_finite_alert(observation, step), observation)]
+            report = Report((*causes, *report), report.notes)
+        self._failure_keys = [self._note(finding, step) for finding in causes]
+        return report
+
+    def _repeat(self, key: Hashable, step: int) -> Finding:
+        entry = self.log.entries[key]
+        entry.extend(step, step)
+        return entry.finding
+
+    def examine(self, now: Moment, *, thorough: bool) -> Report:
+        """The findings that hold at a step with finite gradients."""
+        step, observation = now.record.step, now.observation
+        alerts = self._trends.alerts(now)
+        kinds = {alert.kind for alert in alerts}
+        now.record.spike = "spike" in kinds
+        if "exploding" in kinds and ("exploding",) not in self.log.entries:
+            self.log.withdraw(lambda entry: entry.finding.kind == "spike" and entry.spans[0][0] >= step - _ONSET_STEPS)
+        reasons = (
+            ["first step"] * ("first step" not in self._suspicions)
+            + self._cut_off(now)
+            + sorted(kinds & _WORTH_A_DIAGNOSIS)
+        )
+        due = [reason for reason in reasons if self._is_due(reason)]
+        diagnosed = diagnose(observation.trace) if observation.trace is not None and (due or thorough) else Report()
+        found = [self._note_diagnosed(finding, step) for finding in diagnosed]
+        if observation.loss is not None and not math.isfinite(observation.loss):
+            found += self.examine_failure(observation, step, thorough=False)
+        for alert in alerts:
+            describe = functools.partial(_as_finding, alert, observation)
+            found.append(self.log.note(self._key_for(alert.kind), describe, alert.since, step))
+        return Report(tuple(dict.fromkeys(found)), diagnosed.notes)
+
+    def _key_for(self, kind: str) -> Hashable:
+        """A trend joins the diagnosis' finding of the same kind, which names the line."""
+        return next((key for key, entry in self.log.entries.items() if entry.finding.kind == kind), (kind,))
+
+    def _note_diagnosed(self, finding: Finding, step: int) -> Finding:
+        if (finding.kind,) in self.log.entries:
+            return self._repeat((finding.kind,), step)
+        self._note(finding, step)
+        return finding
+
+    def _cut_off(self, now: Moment) -> list[str]:
+        """Follow the parameters that get no gradient, and clear those that turn out to get one on some steps only."""
+        missing = {
+            r.name: self._missing.get(r.name, 0) + 1 for r in now.observation.parameters if not now.norms.get(r.name)
+        }
+        if back := self._missing.keys() - missing.keys():
+            self.log.withdraw(lambda entry: entry.finding.kind == "disconnected" and entry.finding.param in back)
+        self._missing = missing
+        return ["missing"] if any(steps >= _MISSING_STEPS for steps in missing.values()) else []
+
+
+def _is_spoilt(observation: Observation) -> bool:
+    """Whether an earlier failure has reached the weights, which makes every later one its symptom."""
+    return any(r.weight is not None and not np.isfinite(r.weight).all() for r in observation.parameters)

@@ -1,0 +1,60 @@
+"""What the debugger sees of one step, in the same form whether it came from a trace or from plain arrays."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gradscope.backend import Array
+from gradscope.clipping.gradients import Gradients
+from gradscope.tracing.context import TracerContext
+
+
+class Place(NamedTuple):
+    """A position in the user's code, as on a node."""
+
+    code: Any
+    lasti: int
+
+
+@dataclass(slots=True)
+class Reading:
+    """One parameter, watched tensor or layer at one step."""
+
+    name: str
+    kind: str
+    # None for a parameter that got no gradient.
+    gradient: Array | None
+    place: Place
+    # The engine's node, in a traced step.
+    node: Any = None
+    # A parameter's value, in an array that will not change.
+    weight: Array | None = None
+    # For each unit, whether it was switched off for the whole batch.
+    silent: Array | None = None
+    saturated_fraction: float | None = None
+    # Whether units that stay silent are lost to the network. Those of a hinge loss, say, are not.
+    hidden: bool = False
+
+
+@dataclass(slots=True)
+class Observation:
+    parameters: list[Reading]
+    # The parameters' gradients, for clipping in place.
+    gradients: Gradients
+    loss: float | None
+    # The loss's expression, or else the call of `record`.
+    place: Place
+    # Watched tensors and layers.
+    inner: list[Reading] = field(default_factory=list)
+    trace: TracerContext | None = None
+    # Whether `.grad` still held an earlier step's gradient when this one's was added.
+    accumulated: bool = False
+
+
+def with_distinct_names(readings: list[Reading]) -> list[Reading]:
+    """Number the readings whose name an earlier one has."""
+    uses: dict[str, int] = {}
+    for reading in readings:
+        count = uses[reading.name] = uses.get(reading.name, 0) + 1
+        if count > 1:
+            reading.name += f" ({count})"
+    return readings
