@@ -14,6 +14,8 @@ import numpy as np
 
 from gradscope.autograd.evaluation import NUMBER, Evaluation
 from gradscope.autograd.handle import Handle
+from gradscope.autograd.mode import scope
+from gradscope.autograd.record import mark_inner_steps, tape_length
 from gradscope.autograd.structure import leaves, named_leaves, with_leaves
 from gradscope.backend import Array, is_array, module_of
 from gradscope.errors import ArgumentError, ArgumentTypeError
@@ -60,8 +62,8 @@ def _derivatives(evaluation: Evaluation, output: Any) -> list[Array]:
     if planned is None or 0 in shape:
         zeros = [module_of(x.stored).zeros(shape + x.shape, x.dtype) for x in evaluation.sources]
         return [evaluation.plain(block) for block in zeros]
-    blocks: list[Array] = []
-    with evaluation.backward_steps(blocks):
+    blocks = []
+    with scope("grad"):
         rows = []
         for index in np.ndindex(shape):
             seed = module_of(output).zeros(shape, output.dtype)
@@ -117,7 +119,9 @@ def grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 
     @functools.wraps(fn, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> Any:
+        start = tape_length()
         value, gradient = both(*args, **kwargs)
+        mark_inner_steps(start, leaves(gradient))
         return (gradient, value[1]) if has_aux else gradient
 
     return evaluate

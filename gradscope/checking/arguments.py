@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from gradscope.autograd.evaluation import NUMBER
-from gradscope.autograd.evaluation import _argument_name as argument_name
+from gradscope.autograd.evaluation import argument_name
 from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.leaves import new_leaf
 from gradscope.autograd.structure import leaves, named_leaves, with_leaves

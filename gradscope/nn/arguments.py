@@ -1,0 +1,97 @@
+"""What layers and losses do with their arguments before any op runs."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from gradscope.autograd.handle import Handle, node_of
+from gradscope.autograd.record import mark_inner_steps, numeric_array, tape_length
+from gradscope.backend import Array, Shape
+from gradscope.clipping.strategies import checked_count, checked_number
+from gradscope.errors import ArgumentError, ArgumentTypeError, IndexRangeError
+from gradscope.ops.operands import as_array, has_tensor
+from gradscope.ops.sources import cast
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def one_step(function: Callable[P, R]) -> Callable[P, R]:
+    """Decorate a function of several ops, so that only its result takes the name of the variable assigned."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        start = tape_length()
+        result = function(*args, **kwargs)
+        mark_inner_steps(start, result)
+        return result
+
+    return call
+
+
+def array_or_tensor(x: Any) -> Array:
+    return as_array(x) if has_tensor(x) else numeric_array(x)
+
+
+def floating(x: Any, like: Array | None = None) -> Array:
+    """`x` as a real floating array or tensor. Integers take the dtype of `like`, or else float64."""
+    x = x if isinstance(x, Handle) else array_or_tensor(x)
+    if x.dtype.kind == "c":
+        raise ArgumentTypeError("gs.nn works with real numbers. Pass z.real and z.imag, or np.abs(z).")
+    return x if x.dtype.kind == "f" else cast(x, np.float64 if like is None else like.dtype)
+
+
+def value_of(x: Any) -> Array:
+    """The plain value of `x`, to look at and not to change. No gradient is meant to flow through this use of it."""
+    return node_of(x).value if isinstance(x, Handle) else x
+
+
+def indices(x: Any, noun: str) -> Array:
+    """`x` as a plain integer array."""
+    array = value_of(array_or_tensor(x))
+    if array.dtype.kind not in "iu" and array.size:
+        raise ArgumentTypeError(f"Each {noun} must be an integer, and these are {array.dtype}. Use .astype(int).")
+    return array.astype(np.intp, copy=False)
+
+
+def require_below(array: Array, limit: int, noun: str) -> None:
+    if array.size and (array.min() < 0 or array.max() >= limit):
+        stray = int(array.min() if array.min() < 0 else array.max())
+        raise IndexRangeError(f"The {noun} {stray} is out of range: there are {limit:,}, from 0 to {limit - 1:,}.")
+
+
+def require_shape(name: str, x: Array | None, *allowed: Shape) -> None:
+    if x is not None and x.shape not in allowed:
+        raise ArgumentError(f"{name} must have shape {' or '.join(map(str, allowed))}, not {x.shape}.")
+
+
+def one_of(name: str, value: Any, options: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ArgumentError(f"{name} must be {' or '.join(map(repr, options))}, not {value!r}.")
+    return value
+
+
+def fraction(name: str, value: Any) -> float:
+    return checked_number(name, value, "a number from 0 to 1", lambda x: 0 <= x <= 1)
+
+
+def non_negative(name: str, value: Any) -> float:
+    return checked_number(name, value, "a finite number from 0 up", lambda x: 0 <= x < np.inf)
+
+
+def finite(name: str, value: Any) -> float:
+    return checked_number(name, value, "a finite number", lambda x: abs(x) < np.inf)
+
+
+def size(name: str, value: Any) -> int:
+    return checked_count(name, value, least=1)
+
+
+def per_axis(name: str, value: Any, count: int, least: int = 1) -> Shape:
+    """One whole number for each of `count` axes, from a number for all or a sequence."""
+    values = tuple(value) if isinstance(value, tuple | list) else (value,) * count
+    if len(values) != count:
+        raise ArgumentError(f"{name} must be a number or {count} of them, not {value}.")
+    return tuple(checked_count(name, n, least=least) for n in values)
