@@ -13,11 +13,12 @@ import numpy as np
 
 from gradscope.backend import Array, Shape, linalg_checked, module_of
 from gradscope.ops.matrices import conj
-from gradscope.ops.registry import define
+from gradscope.ops.registry import Params, define
 from gradscope.ops.sources import cast
 
 # A result is of the bundle's dtype, or real even if that is complex, or a count that carries no gradient.
 Kind = Literal["same", "real", "count"]
+_COUNT = np.dtype(np.int32)
 
 
 def _part(bundle: Array, start: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
@@ -33,7 +34,7 @@ def _part_rule(g: Array, out: Array, bundle: Array, start: int, shape: Shape, dt
 
 
 def _is_unused(g: Array) -> bool:
-    return bool((np.signbit(g.real) & (g == 0)).all())
+    return not g.any() and bool(np.signbit(g.real).all())
 
 
 class Bundle:
@@ -54,14 +55,16 @@ class Bundle:
     ) -> None:
         self._function, self._shapes, self._rule = linalg_checked(function), shapes, rule
         self._op = define(name, self._forward, joint=self._backward)
+        self._kinds = list(kinds.values())
         self._parts = [
-            (define(f"{name}.{field}", _part, *(() if kind == "count" else (_part_rule,))), kind)
+            define(f"{name}.{field}", _part, *(() if kind == "count" else (_part_rule,)))
             for field, kind in kinds.items()
         ]
         self._result: Any = collections.namedtuple(f"{name.title()}Result", kinds)  # type: ignore[misc]
 
     def __call__(self, *inputs: Array, **params: Any) -> Any:
-        return self._result(*self._split(self._op(*inputs, **params), inputs, params))
+        bundle = self._op(*inputs, **params)
+        return self._result(*self._split(bundle, self._places(bundle, inputs, params)))
 
     def _forward(self, *inputs: Array, **params: Any) -> Array:
         batch, xp = inputs[0].shape[:-2], module_of(inputs[0])
@@ -70,20 +73,22 @@ class Bundle:
         rows = [x.reshape((*batch, math.prod(x.shape[len(batch) :]))) for x in results]
         return np.concatenate(rows, -1, dtype=dtype)
 
-    def _split(self, bundle: Array, inputs: Sequence[Array], params: dict[str, Any]) -> list[Array]:
-        dtypes = {"same": bundle.dtype, "real": np.finfo(bundle.dtype).dtype, "count": np.dtype(np.int32)}
-        parts, start = [], 0
-        for (op, kind), shape in zip(self._parts, self._shapes(bundle.shape[-1], *inputs, **params), strict=True):
-            parts.append(op(bundle, start=start, shape=shape, dtype=dtypes[kind]))
+    def _places(self, bundle: Array, inputs: Sequence[Array], params: Params) -> list[Params]:
+        """Where each result lies in the bundle, and its dtype."""
+        dtypes = {"same": bundle.dtype, "real": np.finfo(bundle.dtype).dtype, "count": _COUNT}
+        places, start = [], 0
+        for kind, shape in zip(self._kinds, self._shapes(bundle.shape[-1], *inputs, **params), strict=True):
+            places.append({"start": start, "shape": shape, "dtype": dtypes[kind]})
             start += math.prod(shape)
-        return parts
+        return places
+
+    def _split(self, bundle: Array, places: Sequence[Params]) -> list[Array]:
+        return [op(bundle, **place) for op, place in zip(self._parts, places, strict=True)]
 
     def _backward(self, g: Array, out: Array, *inputs: Array, needs: Sequence[bool], **params: Any) -> list[Any]:
-        grads = [
-            None if kind == "count" or _is_unused(part) else conj(part)
-            for part, (_, kind) in zip(self._split(g, inputs, params), self._parts, strict=True)
-        ]
+        places = self._places(out, inputs, params)
+        grads = [None if part.dtype == _COUNT or _is_unused(part) else conj(part) for part in self._split(g, places)]
         if all(grad is None for grad in grads):
             return [module_of(x).zeros(x.shape, x.dtype) for x in inputs]
-        shares = self._rule(grads, self._split(out, inputs, params), *inputs, **params)
+        shares = self._rule(grads, self._split(out, places), *inputs, **params)
         return [None if share is None else conj(share) for share in shares]

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradscope.backend import Array, is_array, module_of
+from gradscope.backend import Array, is_array
 from gradscope.ops.bundles import Bundle
-from gradscope.ops.matrices import adjoint, conj, diagonal_matrices, identity_like, inverse_or_nan, transposed
+from gradscope.ops.matrices import (
+    adjoint,
+    conj,
+    diagonal_matrices,
+    identity_like,
+    inverse_or_nan,
+    products_of_others,
+    transposed,
+)
 from gradscope.ops.registry import define, implements
-
-
-def _products_of_others(x: Array) -> Array:
-    """For each element along the last axis, the product of the rest, with no division."""
-    ones = module_of(x).ones((*x.shape[:-1], 1), x.dtype)
-    before, after = (np.cumprod(np.concatenate([ones, y[..., :-1]], -1), -1) for y in (x, x[..., ::-1]))
-    return before * after[..., ::-1]
 
 
 def _factors(a: Array) -> tuple[Array, Array, Array, Array]:
@@ -32,14 +33,14 @@ def _cofactors(a: Array, determinant: Array = None) -> Array:
     if not singular.any():
         return regular
     u, s, vh, phase = _factors(a)
-    return np.where(singular[..., None, None], phase * conj((u * _products_of_others(s)[..., None, :]) @ vh), regular)
+    return np.where(singular[..., None, None], phase * conj((u * products_of_others(s)[..., None, :]) @ vh), regular)
 
 
 def _cofactors_rule(g: Array, out: Array, a: Array) -> Array:
     u, s, vh, phase = _factors(a)
     diagonal = identity_like(a)
     # Element i, j is the product of the singular values other than those two.
-    minors = np.where(diagonal, 0, _products_of_others(np.where(diagonal, 1, s[..., None, :])))
+    minors = np.where(diagonal, 0, products_of_others(np.where(diagonal, 1, s[..., None, :])))
     turned = adjoint(u) @ g @ adjoint(vh)
     inner = diagonal_matrices((minors * np.diagonal(turned, 0, -2, -1)[..., None, :]).sum(-1)) - minors * transposed(
         turned

@@ -18,9 +18,8 @@ def _shapes(size: int, a: Array, **params: str) -> list[Shape]:
 def _eigh_rule(grads: Sequence[Array | None], results: Sequence[Array], a: Array, UPLO: str) -> list[Array]:
     (g_values, g_vectors), (values, vectors), upper = grads, results, UPLO.upper() == "U"
     if g_vectors is None:
-        return [
-            onto_triangle((vectors * bases.shared_among_ties(g_values, values)[..., None, :]) @ adjoint(vectors), upper)
-        ]
+        shares = bases.shared_among_ties(g_values, values)
+        return [onto_triangle((vectors * shares[..., None, :]) @ adjoint(vectors), upper)]
     sizes = bases.column_sizes(g_vectors)
     if vectors.dtype.kind == "c":
         # The reduction to a tridiagonal matrix starts from one corner, and leaves that row real.
@@ -71,8 +70,7 @@ def _eigvals_rule(g: Array, out: Array, a: Array) -> Array:
     values, vectors = np.linalg.eig(a)
     # LAPACK need not find the values in the same order when it also computes vectors.
     matches = bases.ties(np.concatenate([values, out], -1))[..., : a.shape[-1], a.shape[-1] :]
-    in_place = np.diagonal(matches, 0, -2, -1).all()
-    if not in_place:
+    if not np.diagonal(matches, 0, -2, -1).all():
         g = np.take_along_axis(g, np.argmin(np.abs(values[..., None] - out[..., None, :]), -1), -1)
     return conj(_eig_rule((conj(g), None), (values, vectors), a)[0])
 

@@ -109,10 +109,23 @@ def _svd_shapes(size: int, a: Array, full_matrices: bool, hermitian: bool) -> li
     return [(m, m), (k,), (n, n)] if full_matrices else [(m, k), (k,), (k, n)]
 
 
+def _kinks(g: Array, s: Array) -> Array:
+    """Which singular values are at 0, where they have a kink as an absolute value does.
+
+    Rounding leaves a zero tiny instead. That counts too, unless the loss is smooth there (a square) or makes much
+    of the tiny value (a logarithm).
+    """
+    tiny = s <= 8 * np.finfo(s.dtype).eps * s[..., :1]
+    if not tiny.any():
+        return tiny
+    slopes, effects = np.abs(g), np.abs(g) * s
+    sloped, matters = (x > bases.negligible(s) * x.sum(-1, keepdims=True) for x in (slopes, effects))
+    return (s == 0) | (tiny & sloped & ~matters)
+
+
 def _through_values(g_s: Array, u: Array, s: Array, vh: Array) -> Array:
     k = s.shape[-1]
-    # A singular value has a kink at 0, as an absolute value does.
-    return (u[..., :k] * bases.shared_among_ties(g_s, s, kinks=s == 0)[..., None, :]) @ vh[..., :k, :]
+    return (u[..., :k] * bases.shared_among_ties(g_s, s, _kinks(g_s, s))[..., None, :]) @ vh[..., :k, :]
 
 
 def singular_values_gradient(g: Array, a: Array, hermitian: bool = False) -> Array:

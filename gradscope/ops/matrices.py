@@ -63,3 +63,10 @@ def resized(x: Array, axis: int, length: int, before: int = 0) -> Array:
     counts = before, length - before - x.shape[axis]
     head, tail = (module_of(x).zeros((*x.shape[:axis], n, *x.shape[axis + 1 :]), x.dtype) for n in counts)
     return np.concatenate([head, x, tail], axis)
+
+
+def products_of_others(x: Array) -> Array:
+    """For each element along the last axis, the product of the rest, with no division."""
+    ones = module_of(x).ones((*x.shape[:-1], 1), x.dtype)
+    before, after = (np.cumprod(np.concatenate([ones, y[..., :-1]], -1), -1) for y in (x, x[..., ::-1]))
+    return before * after[..., ::-1]

@@ -51,6 +51,7 @@ FINITE_AT_TIES = {
     "svd of a singular matrix": (rebuilt, np.diag([2.0, 1.0, 0.0])),
     "svd leading vector": (lambda a: projector(linalg.svd(a).U[:, :1]), np.diag([2.0, 0.0, 0.0])[:, :2]),
     "nuclear norm": (lambda a: linalg.norm(a, "nuc"), ROTATION),
+    "nuclear norm of low rank": (lambda a: linalg.norm(a, "nuc"), ROTATION[:, :2] @ ROTATION[2:, :2].T @ PAIRED[:2]),
     "pinv of a projector": (lambda a: linalg.pinv(a, 1e-3), projector(ROTATION[:, :2])),
     "pinv of zeros in a batch": (lambda a: linalg.pinv(a * np.array([1.0, 0.0])[:, None, None]), ROTATION[:2]),
     "qr complete": (lambda a: projector(linalg.qr(a, "complete").Q[:, 2:]), np.eye(4, 2)),

@@ -75,7 +75,7 @@ SAMPLES = [
     sample("svd with one extra column", squared(linalg.svd), (2, 3)),
     *both("svd hermitian", squared(lambda a: linalg.svd(a, hermitian=True)), SQUARE[:1]),
     *both("svd S alone", lambda a: linalg.svd(a).S, [(2, 2)]),
-    sample("svdvals of a singular matrix", lambda a: linalg.svdvals(a)[0], np.diag([2.0, 1.0, 0.0])),
+    sample("svdvals of a singular matrix", lambda a: linalg.svdvals(a)[0] ** 2, np.diag([2.0, 1.0, 0.0])),
     *both("svdvals", linalg.svdvals, ANY_SHAPE),
     *both("svdvals hermitian", lambda a: linalg.svd(a, compute_uv=False, hermitian=True), SQUARE[:1]),
     *both("eigh", squared(linalg.eigh), SQUARE),
