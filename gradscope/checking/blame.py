@@ -57,7 +57,10 @@ def _explain(check: Check, t: TracerContext, downstream: set[int], feeding: set[
         blamed = operands if culprit.input is None else [operands[culprit.input]]
         if any(isinstance(x, Node) and recording.ids[x] in downstream for x in blamed):
             which = f" for input {culprit.input_name}" if culprit.input_name else ""
-            message = f"{check.message} The cause is the rule of {culprit.op}{which}. {culprit.message}"
+            finding = (
+                culprit.message.partition(":")[0].replace("The gradient", "whose gradient").replace("The rule", "which")
+            )
+            message = f"{check.message} The cause is the rule of {culprit.op}, {finding}{which}."
             taken = {name: getattr(culprit, name) for name in ("node", "op", "location", "pattern", "factor", "fix")}
             return dataclasses.replace(check, message=message, **taken)
     if cuts := _cuts(t, downstream, feeding):
@@ -67,12 +70,15 @@ def _explain(check: Check, t: TracerContext, downstream: set[int], feeding: set[
             f"{check.message} No rule is wrong: the graph is cut by {' and by '.join(places[:_CUTS_NAMED])}, so "
             "finite differences see a dependence that the gradient leaves out."
         )
-        fix = "If that is meant, as in a straight-through estimator, use gs.check_nodes on a trace. If not, remove the cut."
+        fix = "Remove the cut or, if it is meant, as in a straight-through estimator, use gs.check_nodes on a trace."
         op = recording.nodes[node].op.name
         return dataclasses.replace(check, node=node, op=op, location=location, pattern="cut", message=message, fix=fix)
     for i in sorted(downstream & feeding):
         if (dtype := recording.nodes[i].dtype) != widened(dtype):
-            message = f"Every rule is right, but the function rounds to {dtype} at {recording.source(i)}, which misleads finite differences."
+            message = (
+                f"Every rule is right, but the function rounds to {dtype} at {recording.source(i)}, "
+                "which misleads finite differences."
+            )
             return unchecked(check, message, "Check a version that stays in float64, or use gs.check_nodes.")
     return check
 

@@ -36,6 +36,8 @@ class Differentiated:
 
     def __init__(self, fn: Function, arguments: Arguments, draws: Draws, order: int) -> None:
         self._fn, self._arguments, self._draws, self._order = fn, arguments, draws, order
+        # Its own size then says which slopes are too small to matter.
+        self.is_a_gradient = order > 1
 
     def _call(self, operands: Sequence[Any], order: int) -> Array:
         if order == 1:
@@ -131,7 +133,7 @@ class WithBackward:
 
     def linearize(self, values: Values) -> tuple[NDArray[Any], Pullback]:
         def pull(upstream: NDArray[Any]) -> Sequence[NDArray[Any] | None]:
-            # The forward runs just before, since a rule may use up a cache, or read what a layer kept from its last call.
+            # The forward runs just before: a rule may use up its cache, or read what a layer kept from its last call.
             out, cache = self._forward(values)
             passed = (copy_of(to_device(upstream, device_of(out))), *(cache or (out, *self._passed(values))))
             _require_signature(

@@ -57,7 +57,7 @@ def compare(
     experiment = Experiment(subject, values, config, draws, upstream)
     trusted = blanks[0].builtin
     if trusted or experiment.is_repeatable(_REPEATS_BEFORE):
-        surveys = [Survey(Probe(experiment, i), share(tick, i, len(values))) for i in range(len(values))]
+        surveys = [Survey(Probe(experiment, i), share(tick, i, len(values)), trusted) for i in range(len(values))]
         for survey in surveys:
             survey.run()
         findings = [_findings(survey) for survey in surveys]

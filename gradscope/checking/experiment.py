@@ -8,16 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradscope import stats
+from gradscope.backend import same_bits
 from gradscope.checking.config import GradCheckConfig
 from gradscope.checking.draws import SHIFT, UPSTREAM, Draws
 from gradscope.checking.ladder import Claim, Slope
-from gradscope.checking.subject import Subject, Values, attempt, components, filled, pulled_back, widened
+from gradscope.checking.subject import Subject, Values, attempt, components, filled, pulled_back
 
 Vector = NDArray[Any]
 
 # Outputs beyond this multiple of the small ones get less weight, or a mask's rounding would drown everything else.
 _WIDEST_RANGE = 1e6
 _LARGEST_FIRST_STEP = 0.03
+# In units of the machine's precision, the longest flat stretch that rounding inside a function is likely to make.
+_WIDEST_ROUNDING = 1e5
 
 
 def _typical_magnitudes(x: Vector) -> Vector:
@@ -62,21 +65,26 @@ class Experiment:
         self._base, self.weights = base[self._kept], components(self.upstream).astype(np.float64)[self._kept]
         self.gradients = filled(pulled_back(self.pull, self.upstream), values)
 
-    @cached_property
-    def nearby_values(self) -> Values:
-        """A point close by, which is clear of the ties and exact zeros that this one may sit on."""
+    def _nearby_values(self, number: int = 0) -> Values:
+        """A point close by, clear of the ties and zeros that this one may sit on. No value changes its sign."""
         moved = [x.copy() for x in self.values]
         for position, x in enumerate(moved):
             flat = components(x)
-            shift = max(1e-4, 100 * float(np.finfo(flat.dtype).eps))
-            flat += shift * np.where(flat, flat, _least_scale(flat)) * self.draws.array(SHIFT - position, flat.shape)
+            shift = self.draws.array(SHIFT - position - number * len(moved), flat.shape)
+            shift = np.where(flat, flat * shift, _least_scale(flat) * abs(shift))
+            flat += shift * max(1e-4, 100 * float(np.finfo(flat.dtype).eps))
         return moved
 
-    def nearby(self) -> "Experiment | None":
-        try:
-            return Experiment(self.subject, self.nearby_values, self.config, self.draws, self.upstream)
-        except Exception:
-            return None  # The function is not defined there, or its output has another shape.
+    def nearby(self, number: int) -> "Experiment | None":
+        """The same experiment at one of the points close by, unless the function is undefined or reshaped there."""
+        values = self._nearby_values(number)
+        if self.evaluate(values) is None:
+            return None
+        return Experiment(self.subject, values, self.config, self.draws, self.upstream)
+
+    def changes_shape_nearby(self) -> bool:
+        out = attempt(self.subject, self._nearby_values())
+        return out is not None and out.shape != self.out.shape
 
     def evaluate(self, values: Values) -> NDArray[Any] | None:
         """The output, or None where the function refuses the values or gives another shape."""
@@ -100,15 +108,23 @@ class Experiment:
 
     @cached_property
     def precision(self) -> "np.finfo[Any]":
-        """The coarsest format in sight. An output that always fits float32 has been through it."""
+        """The coarsest format that the values are seen to pass through."""
         formats = [np.finfo(x.dtype) for x in (self.out, *self.values)] + [np.finfo(np.float64)]
-        out = self.evaluate(self.nearby_values) if self.out.dtype == widened(self.out.dtype) else None
-        if out is not None and out.dtype.kind in "fc":
-            seen = _typical_magnitudes(components(out))
-            # Whole numbers and other short values fit too, and are exact.
-            if (seen.astype(np.float32) == seen).all() and (np.frexp(seen)[0] * 2**16 % 1).any():
-                formats.append(np.finfo(np.float32))
-        return max(formats, key=lambda info: float(info.eps))
+        coarsest = max(formats, key=lambda info: float(info.eps))
+        return np.finfo(np.float32) if coarsest.bits == 64 and self._hides_float32() else coarsest
+
+    def _hides_float32(self) -> bool:
+        """Whether, at a point whose values use all their bits, the output fits float32 or ignores the other bits."""
+        values = self._nearby_values()
+        out = self.evaluate(values)
+        if out is None or out.dtype.kind not in "fc" or same_bits(out, self.out):
+            return False
+        out, seen = out.copy(), _typical_magnitudes(components(out))
+        # Small whole numbers and other short values fit too, and are exact.
+        if (seen.astype(np.float32) == seen).all() and (np.frexp(seen)[0] * 2**12 % 1).any():
+            return True
+        rounded = self.evaluate([x.astype("F" if x.dtype.kind == "c" else "f").astype(x.dtype) for x in values])
+        return rounded is not None and same_bits(rounded, out)
 
     @cached_property
     def first_step(self) -> float:
@@ -118,7 +134,7 @@ class Experiment:
     @cached_property
     def rtol(self) -> float:
         """The configured tolerance, or the tightest that the precision allows."""
-        return max(self.config.rtol, 32 * float(self.precision.eps))
+        return max(self.config.rtol, 16 * float(self.precision.eps))
 
     @cached_property
     def noise(self) -> tuple[float, float]:
@@ -129,7 +145,15 @@ class Experiment:
 
     @cached_property
     def largest_gradient(self) -> float:
-        return max(_peak(_finite_part(components(g))) for g in self.gradients)
+        """The scale against which a slope counts as zero."""
+        largest = max(_peak(_finite_part(components(g))) for g in self.gradients)
+        if not getattr(self.subject, "is_a_gradient", False):
+            return largest
+        return max(largest, _peak(self._base) / max(1, *(_peak(_finite_part(components(x))) for x in self.values)))
+
+    @cached_property
+    def has_whole_outputs(self) -> bool:
+        return not (self._base % 1).any()
 
 
 def _finite_part(x: Vector) -> Vector:
@@ -155,7 +179,7 @@ class Probe:
         self.gradient = components(gradient).astype(np.float64, copy=False)
         self.finite_gradient = _finite_part(self.gradient)
         self._least_scale = _least_scale(self.x)
-        self._input_eps = float(np.finfo(self.x.dtype).eps)
+        self._eps = float(experiment.precision.eps)
         # Directions leave out whatever is not finite.
         self.scales = np.maximum(abs(self.x), self._least_scale, dtype=np.float64)
         if self.finite_gradient is not self.gradient or not math.isfinite(_peak(self.x)):
@@ -165,6 +189,11 @@ class Probe:
 
     def scale(self, index: int) -> float:
         return max(abs(float(self.x[index])), self._least_scale)
+
+    def is_faint(self, index: int, numeric: float) -> bool:
+        """Whether even a step of 1% hardly lifts an element's effect above the output's round-off."""
+        slope = max(abs(self.gradient[index]), abs(numeric))
+        return bool(slope * self.scale(index) / 100 < 100 * self.experiment.noise[0])
 
     def element(self, index: int, scale: float | None = None) -> Claim:
         """The claim about one element, with steps relative to `scale`, or else to the usual one."""
@@ -184,14 +213,15 @@ class Probe:
 
         size = min(self._largest, self._largest_effect / self.scale(index))
         atol = experiment.config.atol
-        spacing = max(self._input_eps * abs(centre), float(np.finfo(x.dtype).smallest_subnormal)) / unit
+        spacing = max(self._eps * abs(centre), float(np.finfo(x.dtype).smallest_subnormal)) / unit
         return Claim(
             analytic,
             tolerance=atol * min(1, size) + (experiment.rtol * abs(analytic) if math.isfinite(analytic) else 0),
             measure=measure,
-            least_step=max(2 * spacing, self._input_eps / 1000),
+            least_step=max(2 * spacing, self._eps / 1000),
+            stair=0 if experiment.has_whole_outputs else _WIDEST_ROUNDING * self._eps / unit,
             reach=1 if scale else max(1, 1 / unit),
-            rounding=8 * float(experiment.precision.eps) * size,
+            rounding=8 * self._eps * size,
             negligible=atol * min(1, experiment.largest_gradient),
             atol=atol,
         )
@@ -214,7 +244,7 @@ class Probe:
 
     @cached_property
     def direction_noise(self) -> float:
-        return self.experiment.noise[1] + self._input_eps * self.spread / 2
+        return self.experiment.noise[1] + self._eps * self.spread / 2
 
     def direction(self, direction: Vector) -> Claim:
         """The claim along `direction`, whose elements are about as large as `scales`."""
@@ -223,9 +253,10 @@ class Probe:
             float(self.finite_gradient @ direction),
             tolerance=(experiment.rtol + atol) * self.spread,
             measure=lambda step: self.slope_along(direction, step),
-            least_step=8 * self._input_eps,
+            least_step=8 * self._eps,
+            stair=math.inf,
             reach=max(1, 1 / self._least_scale),
-            rounding=8 * float(experiment.precision.eps) * self.spread,
+            rounding=8 * self._eps * self.spread,
             negligible=atol * min(1, experiment.largest_gradient) * self._least_scale * math.sqrt(direction.size),
             atol=atol,
         )

@@ -89,7 +89,7 @@ def _validate(fn: Any, grad: Any, backward: Any, order: Any) -> None:
         raise ArgumentError(f"order must be a whole number from 1 to {_HIGHEST_ORDER}, not {order!r}.")
     if order > 1 and (grad is not None or backward is not None):
         raise ArgumentError(
-            "A hand-written gradient has no second order of its own. Check it as a function: gs.gradcheck(grad, inputs)."
+            "A hand-written gradient has no second order. Check it as a function: gs.gradcheck(grad, inputs)."
         )
 
 

@@ -8,16 +8,19 @@ smooth stretch, against it. Anything else is set aside, with the reason.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from gradscope.checking.result import Outcome
 
-_RATIO = 4
+# Not a whole number, or neighbouring steps would fall alike on a periodic function and on a grid.
+_RATIO = math.sqrt(17)
 # Steps always grow to the first fraction of the input's scale, and to the second where round-off demands it.
 _USUAL_LIMIT = 0.02
 _UTMOST_LIMIT = 0.3
 _MOST_EXTRA_RUNGS = 16
+# An output that does not change shows a zero slope only if one of this size would have changed it.
+_FLAT = 1e-3
 
 
 class Slope(NamedTuple):
@@ -54,6 +57,8 @@ class Claim:
     measure: Callable[[float], Slope]
     # Smaller steps are lost in the input's own rounding.
     least_step: float
+    # An output that is flat over a larger step is a true staircase, and not one of rounding.
+    stair: float
     # The step that moves the input by 1, if that is more than its scale: exp(1e-9) needs steps far above 1e-9.
     reach: float
     # What rounding in the rule itself may add to `analytic`.
@@ -76,7 +81,7 @@ def judge(claim: Claim, step: float) -> Verdict:
     first = claim.measure(step)
     if claim.analytic == 0 and first.steepness == 0:
         far = claim.measure(_USUAL_LIMIT * claim.reach)
-        if far.steepness == 0:
+        if far.steepness == 0 and far.noise <= max(claim.tolerance, _FLAT):
             return Verdict("pass", 0.0, step)
     rungs = [first]
     too_large = not abs(first.bend) <= 1e3 * first.noise + claim.tolerance
@@ -132,6 +137,13 @@ class _Estimate(NamedTuple):
     # There is a kink within this step.
     kinked: bool
 
+    @property
+    def rank(self) -> tuple[bool, bool, float]:
+        """Lower is better. A settled slope beats any zero, which steps give both when too small and when too large."""
+        size = abs(self.slope.central)
+        settled = self.uncertainty < 0.2 * size
+        return self.kinked, not settled, self.uncertainty / size if settled else self.uncertainty
+
 
 def _estimates(claim: Claim, rungs: Sequence[Slope]) -> Iterator[_Estimate]:
     kinked = False
@@ -147,7 +159,7 @@ def _estimates(claim: Claim, rungs: Sequence[Slope]) -> Iterator[_Estimate]:
 def _jumps(rungs: Sequence[Slope]) -> bool:
     """Whether the output's change refuses to shrink with the step."""
     changes = [max(rung.steepness - 8 * rung.noise, 0) * rung.step for rung in rungs]
-    return min(changes[:2]) > 0 and max(changes[:2]) > 0.25 * max(changes[:8])
+    return min(changes[:2]) > 0 and max(changes[:2]) > 0.25 * max(changes[:6])
 
 
 def _weigh(claim: Claim, rungs: Sequence[Slope], defined_nearby: bool) -> Verdict:
@@ -155,11 +167,17 @@ def _weigh(claim: Claim, rungs: Sequence[Slope], defined_nearby: bool) -> Verdic
     if not defined_nearby or not estimates:
         numeric = rungs[0].central if rungs else math.nan
         return Verdict("round_off" if defined_nearby and rungs else "non_finite", numeric, claim.least_step)
-    best = min(estimates, key=lambda estimate: (estimate.kinked, estimate.uncertainty))
+    best = min(estimates, key=lambda estimate: estimate.rank)
+    # The steps up to which the output does not change at all, where that is what the claim says.
+    flat = list(takewhile(lambda rung: claim.analytic == rung.steepness == 0, rungs))
+    on_a_stair = bool(flat) and flat[-1].step > claim.stair
+    refuted = not best.kinked and _refutes(claim, best, estimates, rungs)
     if _jumps(rungs):
         outcome: Outcome = "kink"
-    elif not best.kinked and _refutes(claim, best, estimates):
-        outcome = "fail"
+    elif on_a_stair and flat[-1].noise <= _FLAT and not (refuted and claim.stair):
+        outcome, best = "pass", _Estimate(flat[-1], 0, False)
+    elif refuted:
+        outcome = "round_off" if on_a_stair and 2 * flat[-1].noise < abs(best.slope.central) else "fail"
     elif any(estimate.kinked and abs(estimate.slope.bend) > 8 * best.slope.noise for estimate in estimates):
         outcome, best = "kink", min(estimates, key=lambda estimate: estimate.uncertainty)
     elif not math.isfinite(claim.analytic):
@@ -169,11 +187,16 @@ def _weigh(claim: Claim, rungs: Sequence[Slope], defined_nearby: bool) -> Verdic
     return Verdict(outcome, best.slope.central, best.slope.step)
 
 
-def _refutes(claim: Claim, best: _Estimate, estimates: Sequence[_Estimate]) -> bool:
+def _refutes(claim: Claim, best: _Estimate, estimates: Sequence[_Estimate], rungs: Sequence[Slope]) -> bool:
     if not math.isfinite(claim.analytic):
         return best.uncertainty <= 0.01 * max(abs(best.slope.central), 1)
     error = abs(best.slope.central - claim.analytic)
     if error <= claim.tolerance + claim.rounding + 3 * best.uncertainty:
+        return False
+    # A step that strides over ripples gives a slope near zero, and then the smaller steps are steep.
+    steep = 0.1 * abs(claim.analytic)
+    vague = best.slope.steepness < steep and best.uncertainty > 1e-3 * abs(best.slope.central)
+    if vague and any(rung.steepness - 8 * rung.noise > steep for rung in rungs if rung.step < best.slope.step):
         return False
     # Small steps can miss a term that is computed in lower precision, and large ones a fine ripple.
     return not any(

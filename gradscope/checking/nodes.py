@@ -19,7 +19,7 @@ from gradscope.checking.replayed import REGION_OPS, ForwardError, ReplayedOp, Ru
 from gradscope.checking.result import Check, GradCheckResult
 from gradscope.checking.screen import screen
 from gradscope.checking.subject import Packed, working_value
-from gradscope.errors import ArgumentError, ArgumentTypeError, TraceError
+from gradscope.errors import ArgumentError, ArgumentTypeError, AutogradError, TraceError
 from gradscope.tracing.context import TracerContext
 
 # A node with more inputs gets one check for all of them, since each check evaluates the whole op.
@@ -114,6 +114,9 @@ class _Checker:
                     return (self._check(i, **found),)
             return self._compare(i, subject, upstream, tick)
         except RuleError as error:
+            if isinstance(error.__cause__, AutogradError) and not node.op.custom:
+                message = f"The rule refuses a random upstream gradient: {error.__cause__}"
+                return (unchecked(self._check(i), message, "Check the whole function with gs.gradcheck."),)
             message = f"The rule raised {type(error.__cause__).__name__}: {error.__cause__}"
             return (self._check(i, "fail", pattern="error", message=message, max_rel_error=np.inf),)
         except ForwardError as error:

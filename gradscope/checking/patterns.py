@@ -72,6 +72,8 @@ def recognise(survey: Survey) -> Pattern:
         return _PATTERNS["missing"]
     if _ignores_upstream(probe):
         return _PATTERNS["ignores_upstream"]
+    if _close(analytic, numeric, rtol):
+        return _UNKNOWN
     if found := _proportional(probe, analytic, numeric, rtol):
         return found
     for name, candidate in _rearrangements(probe):

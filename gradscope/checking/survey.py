@@ -6,7 +6,6 @@ kink elsewhere in the array cannot cause one.
 
 import math
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from gradscope.checking.progress import Tick
 from gradscope.checking.screen import SHARPNESS
 
 _DIRECTIONS = 3
+_NEARBY_POINTS = 4
 # Once this many elements have failed on the whole ladder, one step is enough to classify the others.
 _FULL_CONVICTIONS = 3
 # The elements that are tried whatever `max_elements` says, where directions leave a doubt or a failure needs a pattern.
@@ -25,8 +25,8 @@ _LARGEST_DIRECTION_STEP = 1e-4
 
 
 class Survey:
-    def __init__(self, probe: Probe, tick: Tick) -> None:
-        self.probe, self._tick = probe, tick
+    def __init__(self, probe: Probe, tick: Tick, builtin: bool = False) -> None:
+        self.probe, self._tick, self._builtin = probe, tick, builtin
         self._experiment = probe.experiment
         self.elements: dict[int, Verdict] = {}
         # The claimed slope and the verdict of each direction.
@@ -45,8 +45,9 @@ class Survey:
             self.try_elements(np.flatnonzero(~np.isfinite(probe.gradient))[:_FOLLOW_UP].tolist())
         if len(self.elements) < probe.x.size and not self._convictions:
             self._cover_the_rest(1 if limit == 0 else _DIRECTIONS)
-        if self.failures:
-            self._excuse_ties()
+        if self.failures and self._is_tie():
+            self.elements = {index: _excused(verdict) for index, verdict in self.elements.items()}
+            self.directions = [(analytic, _excused(verdict)) for analytic, verdict in self.directions]
 
     @property
     def failures(self) -> list[int]:
@@ -100,68 +101,68 @@ class Survey:
             return verdict
         return verdict._replace(outcome="non_finite")
 
-    def _direction(self, probe: Probe, number: int) -> Vector:
-        direction: Vector = self._experiment.draws.array(DIRECTION + number, probe.x.shape) * probe.scales
-        return direction
-
     def _cover_the_rest(self, wanted: int) -> None:
         for number in range(_DIRECTIONS):
             self._report()
-            analytic, verdict, suspect = _try_direction(self.probe, self._direction(self.probe, number))
+            analytic, verdict, suspect = _try_direction(self.probe, number)
             self.directions.append((analytic, self._unless_masked(analytic, verdict)))
-            if suspect is not None:
-                self.try_elements([suspect])
-                # What one element explains, or cannot confirm though it could see it, is not the direction's to say.
-                if verdict.outcome == "fail" and self.elements[suspect].outcome not in ("fail", "round_off"):
-                    self.directions[-1] = analytic, verdict._replace(outcome="kink")
+            self.try_elements([] if suspect is None else [suspect])
+            if verdict.outcome == "fail" and not self._stands(analytic, verdict, suspect):
+                self.directions[-1] = analytic, _excused(verdict)
             if self.failures or verdict.outcome not in ("pass", "fail") or (number + 1 >= wanted and suspect is None):
                 break
         outcomes = {verdict.outcome for _, verdict in self.directions}
-        if not self.failures and outcomes & {"kink", "non_finite"} and self._nearby is not None:
-            suspect = _try_direction(self._nearby, self._direction(self._nearby, 0))[2]
+        # Kinks spoil a direction here, but not at a point nearby, where it can still point to a wrong element.
+        if not self.failures and outcomes & {"kink", "non_finite"} and (beside := self._nearby(0)):
+            suspect = _try_direction(beside.probe, 0)[2]
             self.try_elements([] if suspect is None else [suspect])
         if self.failures or outcomes != {"pass"}:
             self.try_elements(self._sample(_FOLLOW_UP))
 
-    @cached_property
-    def _nearby(self) -> Probe | None:
-        experiment = self._experiment.nearby()
-        return experiment and Probe(experiment, self.probe.position)
+    def _stands(self, analytic: float, failure: Verdict, suspect: int | None) -> bool:
+        """A direction fails if its worst element does, or if that is too faint to see and the direction is not."""
+        if suspect is None or self.elements[suspect].outcome != "round_off":
+            return suspect in self.failures
+        return self.probe.is_faint(suspect, self.elements[suspect].numeric) and abs(failure.numeric) > 0.1 * abs(
+            analytic
+        )
 
-    def _excuse_ties(self) -> None:
-        """Set aside failures that come from a tie which no single element can break, as in the median of equal values.
+    def _nearby(self, number: int) -> "Survey | None":
+        experiment = self._experiment.nearby(number)
+        return experiment and Survey(Probe(experiment, self.probe.position), lambda fraction: self._report())
 
-        There the rule is right at any point nearby, and slopes along different directions do not add up.
+    def _is_tie(self) -> bool:
+        """Whether the failures come from a tie that no single element can break, as in the median of equal values.
+
+        Then the rule is right at points nearby, and the true slope there differs from here. Built-in rules split ties
+        evenly by design, so for them the first is enough.
         """
-        if self._nearby is None:
-            return
-        beside = Survey(self._nearby, lambda fraction: None)
-        for index in self.failures[:_FOLLOW_UP]:
-            beside.try_elements([index])
-            if beside.failures:
-                return
-        if not self._slopes_add_up():
-            self.elements.update({index: self.elements[index]._replace(outcome="kink") for index in self.failures})
-            self.directions = [
-                (a, v._replace(outcome="kink") if v.outcome == "fail" else v) for a, v in self.directions
-            ]
-
-    def _slopes_add_up(self) -> bool:
-        probe, step = self.probe, self._experiment.first_step
-        only_failures = np.zeros(probe.x.size)
-        only_failures[self.failures] = 1
-        for number in range(0, 2 * _DIRECTIONS, 2):
-            first, second = self._direction(probe, number), self._direction(probe, number + 1) * only_failures * 2
-            a, b, both = (probe.slope_along(direction, step) for direction in (first, second, first + second))
-            slack = self._experiment.rtol * max(abs(b.central), probe.spread / math.sqrt(probe.x.size)) + 16 * a.noise
-            if abs(a.central + b.central - both.central) > slack:
-                return False
-        return True
+        for number in range(_NEARBY_POINTS):
+            beside = self._nearby(number)
+            if beside is None:
+                return self._experiment.changes_shape_nearby()
+            jumped = False
+            for index in self.failures[:_FOLLOW_UP]:
+                beside.try_elements([index])
+                if beside.failures:
+                    return False
+                here, there = self.elements[index].numeric, beside.elements[index].numeric
+                claimed = abs(here - self.probe.gradient[index])
+                jumped |= not abs(here - there) <= 0.1 * (claimed if math.isfinite(claimed) else abs(here))
+            if jumped or (self._builtin and np.isfinite(self.probe.gradient[self.failures]).all()):
+                return True
+        return False
 
 
-def _try_direction(probe: Probe, direction: Vector) -> tuple[float, Verdict, int | None]:
+def _excused(verdict: Verdict) -> Verdict:
+    return verdict._replace(outcome="kink") if verdict.outcome == "fail" else verdict
+
+
+def _try_direction(probe: Probe, number: int) -> tuple[float, Verdict, int | None]:
     """The claimed slope, the verdict on it, and the element to suspect if the error is enough to hide a wrong one."""
-    experiment, claim = probe.experiment, probe.direction(direction)
+    experiment = probe.experiment
+    direction = experiment.draws.array(DIRECTION + number, probe.x.shape) * probe.scales
+    claim = probe.direction(direction)
     length = math.sqrt(direction.size)
     sharp = claim.tolerance * (SHARPNESS if experiment.config.max_elements == 0 else min(SHARPNESS, 1 / length))
     # Unit length, unless round-off would then be above what one wrong element adds.
@@ -169,10 +170,13 @@ def _try_direction(probe: Probe, direction: Vector) -> tuple[float, Verdict, int
     step = min(max(experiment.first_step / length, needed), max(experiment.first_step, _LARGEST_DIRECTION_STEP))
     slope = claim.measure(step)
     verdict = Verdict("pass", slope.central, step) if claim.agrees(slope) else judge(claim, step)
-    residual = verdict.numeric - claim.analytic
-    if not abs(residual) > sharp + 8 * probe.direction_noise / verdict.step:
+    # The first step is the one to trust about a small error: the ladder stops at whichever step agrees best.
+    first_sees = slope.is_finite and 8 * slope.noise <= claim.tolerance
+    numeric, step = (slope.central, step) if first_sees else (verdict.numeric, verdict.step)
+    residual = numeric - claim.analytic
+    if not abs(residual) > sharp + 8 * probe.direction_noise / step:
         return claim.analytic, verdict, None
-    return claim.analytic, verdict, _bisect(probe, direction, verdict.step, residual)
+    return claim.analytic, verdict, _bisect(probe, direction, step, residual)
 
 
 def _bisect(probe: Probe, direction: Vector, step: float, residual: float) -> int:
