@@ -7,7 +7,8 @@ import scipy.special
 from numpy.testing import overrides
 
 import gradscope.ops.special  # noqa: F401
-from gradscope.ops.registry import CONSTANT, CREATORS, FUNCTIONS, UFUNCS
+from gradscope.ops.host import via_host
+from gradscope.ops.registry import CONSTANT, CREATORS, FUNCTIONS, OPS, UFUNCS
 
 PAGE = Path(__file__).with_name("numpy-support.md")
 NUMPY_VERSION = ".".join(np.__version__.split(".")[:2])
@@ -19,6 +20,7 @@ NAMESPACES = {
     "np.lib.stride_tricks": np.lib.stride_tricks,
     "scipy.special": scipy.special,
 }
+GPU_COLUMN = "On a GPU, computed on the host"
 UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 
 TEMPLATE = """\
@@ -51,7 +53,8 @@ that names it.
 | `floor`, `ceil`, `round`, `rint`, `trunc`, `fix`, `floor_divide`, the `sign` of a real number | 0, from a recorded node, so that `gs.diagnose` can point to it. |
 | `prod` and `cumprod` with zeros, `sinc(0)`, `x ** 0` and `x ** 2.0` at 0, `logaddexp` of huge or equal infinite values | The finite value that the mathematics gives, at second order too. |
 | `sqrt(0)`, `log(0)`, `arctan2(0, 0)`, a NaN in the branch that `where` does not take | Infinite or NaN, which `gs.diagnose` explains. |
-| The shape of `gammainc`, `gammaincc` and `betainc`, and the order of `jv`, `yv`, `iv`, `kv`, `ive` and `kve` | A central difference of order 8, in double precision. The integer order of `yn` is refused. |
+| The shape of `gammainc`, `gammaincc` and `betainc`, and the order of `jv`, `yv`, `iv`, `kv`, `ive` and `kve` | A central difference of order 8, in double precision. |
+| The integer order of `yn`, the `weights` of a quantile, `digamma` of a complex number | Refused by name. |
 
 ```python
 import numpy as np
@@ -106,6 +109,10 @@ def interceptable(namespace):
     return {name: f for name, f in public.items() if isinstance(f, np.ufunc) or (callable(f) and f in known)}
 
 
+def runs_on_host(op):
+    return op is not None and getattr(op.forward, "func", None) is via_host
+
+
 def table(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
@@ -123,8 +130,14 @@ def functions_table(status):
             f"`{prefix}`": [name for name, f in functions.items() if not isinstance(f, np.ufunc)],
         }
         if status != "refused" or namespace is not scipy.special:
-            rows += [(group, listed(names)) for group, names in groups.items() if names]
-    return table(("Namespace", "Functions"), rows)
+            hosted = {name for name, f in functions.items() if runs_on_host(UFUNCS.get(f) or OPS.get(name))}
+            rows += [
+                (group, listed(names), listed(sorted(hosted.intersection(names))))
+                for group, names in groups.items()
+                if names
+            ]
+    header = ("Namespace", "Functions", GPU_COLUMN)[: 3 if status == "differentiable" else 2]
+    return table(header, [row[: len(header)] for row in rows])
 
 
 def methods_table():
@@ -133,7 +146,11 @@ def methods_table():
     for ufunc in ufuncs:
         methods = tuple(method for method in UFUNC_METHODS if (ufunc, method) in FUNCTIONS)
         by_methods.setdefault(methods, []).append(ufunc.__name__)
-    return table(("Methods", "Ufuncs"), [(listed(ms), listed(names)) for ms, names in by_methods.items() if ms])
+    rows = []
+    for methods, names in by_methods.items():
+        calls = (f"{name}.{method}" for name in names for method in methods)
+        rows.append((listed(methods), listed(names), listed(call for call in calls if runs_on_host(OPS.get(call)))))
+    return table(("Methods", "Ufuncs", GPU_COLUMN), [row for row in rows if row[0]])
 
 
 def page():

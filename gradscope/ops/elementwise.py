@@ -95,8 +95,13 @@ def _power_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
 UFUNCS[np.power] = define("power", _power, _power_base, _power_exponent)
 define_ufunc(np.float_power, _power_base, _power_exponent)
 
-# An op of its own, so that its derivatives stay finite where the exponential overflows.
-LOGISTIC: Op = define("logistic", lambda x: 1 / (1 + np.exp(-x)), lambda g, out, x: g * out * LOGISTIC(-x))
+# `x / (1 + exp(lag))`. An op of its own, so that its derivatives stay finite where the exponential overflows.
+LOGISTIC_SHARE: Op = define(
+    "logistic_share",
+    lambda x, lag: x / (np.exp(lag) + 1),
+    lambda g, out, x, lag: LOGISTIC_SHARE(g, lag),
+    lambda g, out, x, lag: -LOGISTIC_SHARE(g * out, -lag),
+)
 
 
 def gap(x: Array, y: Array) -> Array:
@@ -106,9 +111,11 @@ def gap(x: Array, y: Array) -> Array:
     return np.where(undefined & (x == y), 0, difference) if may_hold(undefined) else difference
 
 
-define_ufunc(np.logaddexp, lambda g, out, x, y: g * LOGISTIC(gap(x, y)), lambda g, out, x, y: g * LOGISTIC(gap(y, x)))
+define_ufunc(
+    np.logaddexp, lambda g, out, x, y: LOGISTIC_SHARE(g, gap(y, x)), lambda g, out, x, y: LOGISTIC_SHARE(g, gap(x, y))
+)
 define_ufunc(
     np.logaddexp2,
-    lambda g, out, x, y: g * LOGISTIC(gap(x, y) * LN2),
-    lambda g, out, x, y: g * LOGISTIC(gap(y, x) * LN2),
+    lambda g, out, x, y: LOGISTIC_SHARE(g, gap(y, x) * LN2),
+    lambda g, out, x, y: LOGISTIC_SHARE(g, gap(x, y) * LN2),
 )

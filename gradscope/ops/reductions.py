@@ -1,6 +1,5 @@
 """Sums, products and extremes along axes."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,51 +8,16 @@ import numpy as np
 
 from gradscope.backend import Array, module_of
 from gradscope.errors import ArgumentError, ArgumentTypeError
-from gradscope.ops.axes import Axis, as_rows, from_rows, kept_shape, reduced_axes, reduced_count, unreduce
+from gradscope.ops.axes import Axis, as_rows, from_rows, reduced_count, unreduce
 from gradscope.ops.masking import MASK, in_dtype_of, may_hold, replace_where
 from gradscope.ops.operands import as_array, is_tensor
 from gradscope.ops.registry import Op, define, implements
 from gradscope.ops.scans import can_divide_out
+from gradscope.ops.short_axes import max_along, min_along, sum_along
 from gradscope.ops.sources import cast
 
-# NumPy pays a fixed price for each short run of elements, and so reduces a pooling window or three coordinates 4 to
-# 20 times slower than it combines whole slices. Slices win for many results of few elements each, and from more than a
-# handful of elements only while the array stays in the cache.
-_MANY_RESULTS, _HANDFUL, _FEW_ELEMENTS, _CACHE_BYTES = 1000, 4, 12, 4 << 20
 # From this many elements per result, writing the one winner of each beats masking all.
 _SPARSE = 64
-
-
-def _suits_slices(x: Array, axis: Axis) -> bool:
-    if x.size < 2 * _MANY_RESULTS or type(x) is not np.ndarray or x.dtype.char not in "fd":
-        return False
-    count = math.prod(x.shape[i] for i in reduced_axes(x, axis))
-    return 2 <= count <= (_FEW_ELEMENTS if x.nbytes <= _CACHE_BYTES else _HANDFUL) and x.size >= count * _MANY_RESULTS
-
-
-def _by_slices(ufunc: np.ufunc, x: Array, axis: Axis, keepdims: bool) -> Array:
-    axes = sorted(reduced_axes(x, axis))
-    stacked = np.moveaxis(x, axes, range(len(axes)))
-    first, second, *rest = (stacked[index] for index in np.ndindex(stacked.shape[: len(axes)]))
-    result = ufunc(first, second)
-    for piece in rest:
-        ufunc(result, piece, out=result)
-    return result.reshape(kept_shape(x, axis)) if keepdims else result
-
-
-def _sum(x: Array, axis: Axis, keepdims: bool) -> Array:
-    return (
-        _by_slices(np.add, x, axis, keepdims) if _suits_slices(x, axis) else np.add.reduce(x, axis, keepdims=keepdims)
-    )
-
-
-# These two call methods, because CuPy has no `maximum.reduce`.
-def _max(x: Array, axis: Axis, keepdims: bool) -> Array:
-    return _by_slices(np.maximum, x, axis, keepdims) if _suits_slices(x, axis) else x.max(axis, keepdims=keepdims)
-
-
-def _min(x: Array, axis: Axis, keepdims: bool) -> Array:
-    return _by_slices(np.minimum, x, axis, keepdims) if _suits_slices(x, axis) else x.min(axis, keepdims=keepdims)
 
 
 def divide_by_count(total: Array, count: Array) -> Array:
@@ -82,7 +46,7 @@ def _nanprod(g: Array, out: Array, x: Array, axis: Axis, keepdims: bool) -> Arra
 
 
 def _split_evenly(g: Array, hits: Array, axis: Axis) -> Array:
-    ties = _sum(hits.astype(np.result_type(np.finfo(g.dtype).dtype, np.float32)), axis, keepdims=True)
+    ties = sum_along(hits.astype(np.result_type(np.finfo(g.dtype).dtype, np.float32)), axis, keepdims=True)
     return MASK(divide_by_count(g, np.maximum(ties, 1)), hits)
 
 
@@ -104,14 +68,14 @@ def _extremum_ignoring_nan(g: Array, out: Array, x: Array, axis: Axis, keepdims:
     return _split_evenly(unreduce(g, x, axis, keepdims), x == unreduce(out, x, axis, keepdims), axis)
 
 
-SUM = define("sum", _sum, lambda g, out, x, axis, keepdims: unreduce(g, x, axis, keepdims))
+SUM = define("sum", sum_along, lambda g, out, x, axis, keepdims: unreduce(g, x, axis, keepdims))
 NANSUM = define(
     "nansum", np.nansum, lambda g, out, x, axis, keepdims: MASK(unreduce(g, x, axis, keepdims), ~np.isnan(x))
 )
 PROD = define("prod", lambda x, axis, keepdims: np.multiply.reduce(x, axis, keepdims=keepdims), _prod)
 NANPROD = define("nanprod", np.nanprod, _nanprod)
-MAX = define("max", _max, _extremum)
-MIN = define("min", _min, _extremum)
+MAX = define("max", max_along, _extremum)
+MIN = define("min", min_along, _extremum)
 NANMAX = define("nanmax", np.nanmax, _extremum_ignoring_nan)
 NANMIN = define("nanmin", np.nanmin, _extremum_ignoring_nan)
 PTP = define(
