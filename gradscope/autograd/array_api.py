@@ -1,5 +1,6 @@
 """ndarray's properties and methods, for tensors."""
 
+import math
 import opcode
 import sys
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from gradscope.backend import Shape, to_host
 from gradscope.errors import ArgumentError, ArgumentTypeError, UnsupportedAttributeError, UnsupportedError
 from gradscope.ops.operands import as_array, cast_by_rule, own_order
 from gradscope.ops.registry import UFUNCS, Op, Params
-from gradscope.ops.shapes import FLATTEN, flattened
+from gradscope.ops.shapes import FLATTEN, TRANSPOSE, flattened
 
 # Python 3.12 folded LOAD_METHOD into LOAD_ATTR, as the low bit of its argument.
 _LOAD_METHOD, _METHOD_BIT = (
@@ -43,6 +44,11 @@ def _in_place(function: Any) -> Method:
 
 def _export(name: str) -> Method:
     return lambda self, *args, **kwargs: getattr(to_host(take_value(self, f".{name}()")), name)(*args, **kwargs)
+
+
+def _to_integer(rounding: Method) -> Method:
+    """Steps have no gradient to lose, so these work where float() is refused."""
+    return lambda self: rounding(take_value(self, rounding.__name__).item())
 
 
 def _raw_memory(name: str) -> property:
@@ -131,7 +137,7 @@ class ArrayLike(Operators, Copyable):
     nbytes = property(lambda self: self.size * self.itemsize)
     strides = property(lambda self: as_laid_out(self).strides)
     flags = property(lambda self: as_laid_out(self).view().flags)
-    T = property(_method(np.transpose))
+    T = property(lambda self: apply_view(TRANSPOSE, (self,), {"axes": None}))
     mT = property(_method(np.matrix_transpose))
 
     def __len__(self) -> int:
@@ -156,6 +162,7 @@ class ArrayLike(Operators, Copyable):
             return round(take_value(self, "round").item())
         return self.round(ndigits or 0)
 
+    __floor__, __ceil__, __trunc__ = _to_integer(math.floor), _to_integer(math.ceil), _to_integer(math.trunc)
     all, any, nonzero = _method(np.all), _method(np.any), _method(np.nonzero)
     argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
     argpartition, searchsorted = _method(np.argpartition), _method(np.searchsorted)
@@ -218,6 +225,8 @@ class ArrayLike(Operators, Copyable):
         self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
     ) -> Any:
         result = cast_by_rule(self, dtype, casting)
+        if order == "K" and result is not self:
+            return result
         return np.array(result, copy=(copy and result is self) or None, order=order, like=self)  # type: ignore[call-overload]
 
     def to_device(self, device: str, /, *, stream: None = None) -> Any:

@@ -11,12 +11,15 @@ from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.mode import MODE, changed_mode
 from gradscope.autograd.node import Node, WrittenNode
 from gradscope.autograd.record import apply, as_input, frozen, record, source_node
-from gradscope.backend import Array, Shape, device_of
+from gradscope.backend import Array, Shape, device_of, to_device
+from gradscope.errors import IndexRangeError
 from gradscope.ops.regions import GETITEM, Region, Step
 from gradscope.ops.registry import Op, Params
 from gradscope.ops.shapes import RESHAPE
 
 _NOT_READ = -1
+# An index array up to this size is copied afresh, which is quicker than finding its earlier copy.
+_SMALL_INDEX = 64
 
 
 class View:
@@ -164,6 +167,9 @@ def _converted(index: tuple[Any, ...], indexed: Handle) -> Region:
     for part in index:
         if isinstance(part, slice):
             parts.append(slice(*(b if b is None else operator.index(b) for b in (part.start, part.stop, part.step))))
+        elif type(part) is np.ndarray and part.size <= _SMALL_INDEX and part.dtype.kind in "iub":
+            parts.append(to_device(part.copy(), device_of(indexed._node.stored)))
+            advanced = True
         elif isinstance(part, int | np.integer) and not isinstance(part, bool):
             parts.append(int(part))
         elif part is None or part is ...:
@@ -179,5 +185,5 @@ def _index_array(part: Any, indexed: Handle) -> Array:
     if not hasattr(part, "dtype") or isinstance(part, np.generic):
         part = np.asarray(part, np.intp if np.size(part) == 0 else None)
     if part.dtype.kind not in "iub":
-        np.empty(0)[np.empty(1, part.dtype)]  # NumPy's own IndexError says what an index may be.
+        raise IndexRangeError(f"An index must hold integers or booleans, not {part.dtype}. Use .astype(int) or int().")
     return as_input(part, device_of(indexed)).value

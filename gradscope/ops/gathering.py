@@ -98,6 +98,16 @@ def _choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Arra
     return CHOOSE(*promoted(choices), a=on_host(a), mode=mode)
 
 
+def _least_of_each(x: Array, first: Array, axis: int | None, inverse: Array, counts: Array) -> Array:
+    """One of each group of equal elements. Taking the least, not the first, lets a check see a tie as a kink."""
+    xp, rows = module_of(x), x.reshape(-1) if axis is None else np.moveaxis(x, axis, 0)
+    values = rows[xp.asarray(first)]
+    if len(values) < len(rows):
+        with np.errstate(invalid="ignore"):
+            np.minimum.at(values, xp.asarray(inverse.reshape(-1)), rows)
+    return np.moveaxis(values, 0, axis or 0)
+
+
 def _unique_rule(g: Array, out: Array, x: Array, axis: int | None, inverse: Array, counts: Array, **_: Any) -> Array:
     """Equal elements share their gradient evenly."""
     xp, axis = module_of(g), (axis or 0) % g.ndim
@@ -105,9 +115,7 @@ def _unique_rule(g: Array, out: Array, x: Array, axis: int | None, inverse: Arra
     return shares[along(axis, xp.asarray(inverse.reshape(-1)))].reshape(x.shape)
 
 
-UNIQUE = define(
-    "unique", lambda x, first, axis, inverse, counts: x.take(module_of(x).asarray(first), axis), _unique_rule
-)
+UNIQUE = define("unique", _least_of_each, _unique_rule)
 
 
 @implements(np.unique)

@@ -39,7 +39,7 @@ def integers(x: Any) -> Any:
     """A shape or an axis argument as plain data: None, an int or a tuple of ints."""
     if x is None or type(x) is int:
         return x
-    return tuple(map(operator.index, x)) if np.iterable(x) else operator.index(x)
+    return tuple(map(operator.index, x)) if type(x) is tuple or np.iterable(x) else operator.index(x)
 
 
 def as_tuple(x: Any) -> tuple[int, ...]:

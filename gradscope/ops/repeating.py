@@ -45,9 +45,21 @@ def _repeat_rule(g: Array, out: Array, x: Array, repeats: Any, axis: int | None)
     return total.reshape(x.shape)
 
 
+def _rolled(x: Array, shift: Shape, axis: Any) -> Array:
+    if len(shift) != 1 or type(axis) is not int or not x.size:
+        return np.roll(x, shift, axis)
+    # The usual case, without the time that np.roll spends on its arguments.
+    axis, rolled = normalize_axis_index(axis, x.ndim), np.empty_like(x)
+    wrapped = shift[0] % x.shape[axis]
+    kept = x.shape[axis] - wrapped
+    rolled[along(axis, slice(wrapped, None))] = x[along(axis, slice(kept))]
+    rolled[along(axis, slice(wrapped))] = x[along(axis, slice(kept, None))]
+    return rolled
+
+
 TILE = define("tile", np.tile, _tile_rule)
 REPEAT = define("repeat", lambda x, repeats, axis: x.repeat(repeats, axis), _repeat_rule)
-ROLL = define("roll", np.roll, lambda g, out, x, shift, axis: np.roll(g, tuple(-n for n in shift), axis))
+ROLL: Op = define("roll", _rolled, lambda g, out, x, shift, axis: ROLL(g, shift=tuple(-n for n in shift), axis=axis))
 
 
 @implements(np.tile)

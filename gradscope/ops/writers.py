@@ -17,7 +17,7 @@ def _write_flat(a: Array, flat: Array, values: Any) -> None:
     if not values.size:
         return
     if values.size > 1 and values.shape != flat.shape:
-        values = np.take(values, np.arange(flat.size), mode="wrap")
+        values = np.take(values, np.arange(flat.size) % values.size)
     elif values.ndim > 1:
         values = values.reshape(())
     a = a if a.ndim else a[None]
@@ -39,7 +39,7 @@ def _put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
 @implements(np.putmask)
 def _putmask(a: Array, /, mask: Any, values: Any) -> None:
     flat, values = _where_true(mask, a), as_array(values)
-    _write_flat(a, flat, np.take(values, flat, mode="wrap") if values.size > 1 else values)
+    _write_flat(a, flat, np.take(values, flat % values.size) if values.size > 1 else values)
 
 
 @implements(np.place)

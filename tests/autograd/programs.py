@@ -3,6 +3,7 @@
 A program is a list of `(step name, seed)`. Each step picks its operands from the variables so far, by its seed.
 """
 
+import contextlib
 import math
 import operator
 import random
@@ -93,7 +94,9 @@ class Machine:
 
 def assign(m, x):
     index = m.index(x)
-    x[index] = m.value(np.empty(x.shape)[index].shape)
+    shape = np.empty(x.shape)[index].shape
+    # In one dimension NumPy reads an overlapping value while it writes, as in x[::2] = x[:5]. Tensors read it first.
+    x[index] = m.value(shape) * 1 if len(shape) == 1 else m.value(shape)
 
 
 def update_part(m, x):
@@ -168,21 +171,14 @@ STEPS = VIEWS | COPIES | WRITES
 
 def valid_steps(program, inputs):
     """The steps that NumPy itself accepts. It refuses, for one, a write to a read-only view."""
-    kept = []
-    for step in program:
-        machine = Machine(inputs)
-        try:
-            for earlier in (*kept, step):
-                machine.run(*earlier)
-        except (ValueError, TypeError, IndexError, AttributeError):
-            continue
-        # NumPy lets `at` and `flat` write to read-only arrays, and `put` to a scalar's temporary copy.
-        machine = Machine(inputs)
-        for earlier in kept:
-            machine.run(*earlier)
-        machine.random.seed(step[1])
-        if step[0] not in WRITES or machine.pick().flags.writeable:
-            kept.append(step)
+    kept, machine = [], Machine(inputs)
+    for name, seed in program:
+        machine.random.seed(seed)
+        # NumPy lets `at` write to read-only arrays, and `flat` to a scalar's temporary copy.
+        if name not in WRITES or machine.pick().flags.writeable:
+            with contextlib.suppress(ValueError, TypeError, IndexError, AttributeError):
+                machine.run(name, seed)
+                kept.append((name, seed))
     return kept
 
 

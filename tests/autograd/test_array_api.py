@@ -1,3 +1,4 @@
+import math
 import operator
 
 import numpy as np
@@ -28,6 +29,7 @@ CALLS = {
     "builtins": lambda x: (sum(x), max(x[0]), min(x[1]), abs(x), sorted(x[0]), list(reversed(x))),
     "divmod": lambda x: (divmod(x, 0.3), divmod(2.0, x)),
     "round": lambda x: (round(x[0, 0], 1) + x, round(x[0, 0] * 9) * x),
+    "floor": lambda x: (math.floor(x[0, 1]) * x, math.ceil(x[0, 0]) * x),
     "clip": lambda x: (x.clip(0), x.clip(max=0.2), x.clip(-0.2, 0.2)),
     "astype": lambda x: (x.astype(complex), x.T.astype(float, "C").ravel("K"), x.astype(int) * x),
     "choose": lambda x: (9 * x).astype(int).choose([x, x * x], mode="wrap"),
@@ -137,6 +139,7 @@ def test_a_pandas_series_on_the_left_keeps_the_gradient():
         (lambda x: x.__delitem__(0), r"np\.delete"),
         (lambda x: (x * 1).fill([1, 2]), r"t\[\.\.\.\]"),
         (lambda x: x.astype(np.float32, casting="safe"), "casting"),
+        (lambda x: x[x[0]], "astype"),
         (lambda x: x.flat[0, 1], "one index"),
         (lambda x: np.sum(x.flat), "gradient"),
         (lambda x: setattr(x, "shape", -1), "reshape"),

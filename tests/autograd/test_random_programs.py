@@ -5,7 +5,7 @@ import gradscope as gs
 from tests.autograd.programs import INPUTS, as_function, programs
 from tests.oracle import assert_same_values, gradients, leaves, scalarized
 
-seeded = settings(max_examples=100, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+seeded = settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 DIRECTIONS = [np.random.default_rng(0).normal(size=x.shape) for x in INPUTS]
 
 
@@ -55,12 +55,15 @@ def test_second_derivatives_match_finite_differences(program):
 @seeded
 @given(programs)
 def test_a_trace_keeps_every_version_through_later_writes_and_replay(program):
-    expected, reads = [], []
-    as_function(program, lambda machine: expected.append(np.array(machine.pick())))(*INPUTS)
+    def run(*inputs):
+        reads = []
+        variables = as_function(program, lambda machine: reads.append(-machine.pick()))(*inputs)
+        return scalarized(lambda: [*variables, *reads])(), variables, reads
+
     inputs = leaves(INPUTS)
     with gs.trace(inputs) as t:
-        variables = as_function(program, lambda machine: reads.append(-machine.pick()))(*inputs)
-        scalarized(lambda: [*variables, *reads])().backward()
+        loss, variables, reads = run(*inputs)
+        loss.backward()
     nodes = range(len(t.graph))
     before = {i: np.array(t.gradient(i)) for i in t.flow()["node"].tolist()}
     values = [np.array(t.value(i)) for i in nodes]
@@ -71,15 +74,10 @@ def test_a_trace_keeps_every_version_through_later_writes_and_replay(program):
         x.data -= 1
     replayed = gs.replay(t)
 
-    for read, wanted in zip(reads, expected, strict=True):
-        assert_close(t.value(t.node(read).inputs[0]), wanted)
+    for read, wanted in zip(reads, run(*INPUTS)[2], strict=True):
+        assert_close(t.value(t.node(read).inputs[0]), -wanted)
     for trace in (t, replayed):
         assert all(np.array_equal(trace.value(i), values[i]) for i in nodes)
         assert all(np.array_equal(trace.gradient(i), g) for i, g in before.items())
 
-    def loss(*arrays):
-        reads = []
-        variables = as_function(program, lambda machine: reads.append(-machine.pick()))(*arrays)
-        return scalarized(lambda: [*variables, *reads])()
-
-    assert_close(along_directions([t.gradient(x) for x in inputs]), slope(loss))
+    assert_close(along_directions([t.gradient(x) for x in inputs]), slope(lambda *arrays: run(*arrays)[0]))

@@ -66,7 +66,9 @@ def test_a_created_array_is_a_tensor_to_write_into(create):
 
 def test_equal_elements_share_the_gradient_of_unique():
     x = gs.tensor([2.0, 1.0, 2.0], requires_grad=True)
-    np.unique(x).backward([1.0, 3.0])
+    with gs.trace() as t:
+        np.unique(x).backward([1.0, 3.0])
+    assert gs.check_nodes(t).status != "fail"
     assert x.grad.tolist() == [1.5, 1, 1.5]
 
 
