@@ -123,7 +123,7 @@ class GradientDebugger:
     @property
     def clip(self) -> Strategy | None:
         """The clipping strategy. A new one applies from the next step, and `clipper.stats` carry on."""
-        return self.clipper and self.clipper.strategy
+        return self.clipper.strategy if self.clipper else None
 
     @clip.setter
     def clip(self, strategy: Strategy | None) -> None:

@@ -74,6 +74,7 @@ class HistoryState:
     entries_per_step: NDArray[np.int64]
     norms: NormSample
     clipped_steps: int
+    failed_steps: int
 
 
 def _representatives(records: list[StepRecord]) -> list[StepRecord]:
@@ -97,7 +98,7 @@ class History(Sequence[StepRecord]):
         self.kinds: dict[str, str] = {}
         # Of all finite steps, thinned or not.
         self.norms = NormSample()
-        self.clipped_steps = 0
+        self.clipped_steps = self.failed_steps = 0
         self._numbers: dict[str, int] = {}
         self._records: list[StepRecord] = []
         self._room = 0
@@ -138,6 +139,7 @@ class History(Sequence[StepRecord]):
     def append(self, record: StepRecord) -> None:
         self._records.append(record)
         self.clipped_steps += record.clipped
+        self.failed_steps += record.failed
         if math.isfinite(record.global_norm):
             self.norms.add(record.global_norm, _SAMPLED_NORMS)
         self._room -= max(record.entries.nbytes, 1)
@@ -204,7 +206,7 @@ class History(Sequence[StepRecord]):
     def state(self) -> HistoryState:
         timeline, entries, counts = columns_of(list(self))
         norms = copy.deepcopy(self.norms)
-        return HistoryState(self.kinds.copy(), timeline, entries, counts, norms, self.clipped_steps)
+        return HistoryState(self.kinds.copy(), timeline, entries, counts, norms, self.clipped_steps, self.failed_steps)
 
     @classmethod
     def from_state(cls, state: HistoryState) -> "History":
@@ -216,8 +218,12 @@ class History(Sequence[StepRecord]):
             raise ArgumentError("The history refers to gradients that it does not name.")
         tables = np.split(entries, np.cumsum(state.entries_per_step))[:-1]
         rows = state.timeline.astype(TIMELINE).tolist()
-        history._records = [StepRecord(*row, entries=table) for row, table in zip(rows, tables, strict=True)]
-        history.norms, history.clipped_steps = state.norms, state.clipped_steps
+        history._records = [StepRecord(*(*row, table)) for row, table in zip(rows, tables, strict=True)]
+        history.norms, history.clipped_steps, history.failed_steps = (
+            state.norms,
+            state.clipped_steps,
+            state.failed_steps,
+        )
         return history
 
     def __repr__(self) -> str:

@@ -71,7 +71,7 @@ class LayerFinder:
     def __init__(self) -> None:
         self._names: dict[tuple[Any, ...], str] = {}
 
-    def readings(self, trace: TracerContext, parameters: Mapping[Node, str]) -> Iterator[Reading]:
+    def readings(self, trace: TracerContext, parameters: Mapping[Node | Literal, str]) -> Iterator[Reading]:
         watched, layers = defaultdict(list), defaultdict(list)
         scope_outputs: dict[Any, Node] = {}
         after, axis, last_product = "", -1, -1

@@ -86,7 +86,7 @@ class Recorder:
                 record.clipped = any(result.was_clipped for result in clipping)
                 record.clipped_norm = clipping.clipped_norm if record.clipped else norm
                 record.threshold = clipping.threshold or math.nan
-            moment = Moment(record, observation, norms, moved, clipper and clipper.strategy)
+            moment = Moment(record, observation, norms, moved, clipper.strategy if clipper else None)
             report = self._examiner.examine(moment, thorough=thorough)
         self.history.append(record)
         if observation.trace is not None:

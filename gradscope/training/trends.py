@@ -135,7 +135,7 @@ class Drift:
             (reading, pair)
             for reading in now.observation.parameters
             # A lone number, such as an intercept, can converge long before the rest.
-            if (pair := levels.get(reading.name)) and pair[1] < pair[0] / self.DECAY and reading.gradient.size > 1
+            if (pair := levels.get(reading.name)) and pair[1] < pair[0] / self.DECAY and np.size(reading.gradient) > 1
         ]
         if faded:
             reading, (first, level) = min(faded, key=lambda item: item[1][1] / item[1][0])
@@ -182,7 +182,7 @@ class DeadUnits:
             yield Alert(
                 "dead",
                 now.record.step - self.PATIENCE + 1,
-                f"{share:.0%} of the {reading.silent.size:,} units of {reading.name} {state} for {self.PATIENCE} "
+                f"{share:.0%} of the {np.size(reading.silent):,} units of {reading.name} {state} for {self.PATIENCE} "
                 "steps in a row. They pass no gradient, so nothing can revive them.",
                 "Lower the learning rate, look for a large negative bias, or use a leaky ReLU.",
                 reading.name if reading.kind == "parameter" else None,

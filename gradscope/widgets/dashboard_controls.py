@@ -1,0 +1,170 @@
+"""The dashboard's three groups of controls. Each shows the debugger's state in `refresh`, and acts through `act`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+import numpy as np
+
+from gradscope.clipping.strategies import GlobalNorm, Strategy
+from gradscope.display import Markup, number, tag
+from gradscope.plots.palette import decades
+from gradscope.training import GradientDebugger
+from gradscope.widgets import dashboard_markup as markup
+from gradscope.widgets.inspector import Inspector
+from gradscope.widgets.pane import button, styled
+
+# Runs what the user asked for, shows any error in the dashboard, and refreshes it.
+Act = Callable[[Callable[[], object]], None]
+
+_SUGGESTED_PERCENTILE = 95
+
+
+def row(*children: Any) -> Any:
+    return styled(ipywidgets.Box(children), "gs-line")
+
+
+def show_if(widget: Any, shown: bool) -> None:
+    widget.layout.display = None if shown else "none"
+
+
+class RunBar:
+    """The progress of `debugger.run`, and its buttons."""
+
+    def __init__(self, debugger: GradientDebugger, act: Act) -> None:
+        self._debugger = debugger
+        self._progress, self._count = ipywidgets.IntProgress(), styled(ipywidgets.HTML(), "gs-progress-text")
+
+        def control(label: str) -> Any:
+            return button(label, lambda: act(getattr(debugger.current_run, label.lower())))
+
+        self.buttons = {label: control(label) for label in ("Pause", "Resume", "Step", "Stop")}
+        self.widget = styled(row(self._progress, self._count, *self.buttons.values()), "gs-run")
+
+    def refresh(self) -> None:
+        run = self._debugger.current_run
+        show_if(self.widget, run is not None)
+        if run is not None:
+            self._progress.max, self._progress.value = max(run.total, 1), run.done
+            self._count.value = f"{run.done:,} / {run.total:,}"
+            status = run.status
+            for label, control in self.buttons.items():
+                needed = {"Pause": "running", "Resume": "paused"}.get(label, status)
+                control.disabled = not run.is_active or status != needed
+
+
+class ClipControl:
+    """A threshold for the global norm, under the distribution of the norms so far."""
+
+    def __init__(self, debugger: GradientDebugger, act: Act) -> None:
+        self._debugger = debugger
+        # A choice that waits for the running cell to end.
+        self._chosen: list[Strategy | None] = []
+        self._suggestion = 1.0
+        self._title, self._bars, self._effect = ipywidgets.HTML(), ipywidgets.HTML(), ipywidgets.HTML()
+        self.slider = ipywidgets.FloatLogSlider(1, min=-2, max=2, step=0.01, readout_format=".3g")
+        self.slider.observe(lambda change: act(lambda: self._choose(change.new)), "value")
+        self.suggest = button("Use suggestion", lambda: act(lambda: self._choose(self._suggestion)))
+        self.off = button("No clipping", lambda: act(lambda: self._choose(None)))
+        children = [self._title, self._bars, self.slider, self._effect, row(self.suggest, self.off)]
+        self.widget = styled(ipywidgets.VBox(children), "gs-card", "gs-clip-control")
+
+    def _choose(self, threshold: float | None) -> None:
+        self._chosen = [None if threshold is None else GlobalNorm(float(f"{threshold:.3g}"))]
+
+    def refresh(self, *, deferred: bool) -> None:
+        debugger = self._debugger
+        if self._chosen and not deferred:
+            debugger.clip = self._chosen.pop()
+        strategy, norms = self._chosen[0] if self._chosen else debugger.clip, debugger.history.norms
+        threshold = self._threshold_of(strategy)
+        largest = norms.percentile(100) if norms.ascending else 0
+        self.suggest.disabled, self.off.disabled = not largest, strategy is None
+        if largest:
+            self._suggestion = float(f"{norms.percentile(_SUGGESTED_PERCENTILE) or largest:.2g}")
+            self.suggest.description = f"Use {number(self._suggestion)} ({_SUGGESTED_PERCENTILE}th percentile)"
+        self._fit_slider([norms.percentile(5), largest] if largest else [], threshold)
+        self._title.value = markup.box(
+            "gs-heading", tag("b", "Clipping"), markup.box("gs-chip gs-mono", strategy or "off")
+        )
+        self._bars.value = markup.distribution(norms, self.slider.min, self.slider.max, threshold)
+        self._effect.value = self._describe(threshold, deferred)
+
+    def _threshold_of(self, strategy: Strategy | None) -> float | None:
+        history = self._debugger.history
+        latest = history[-1].threshold if history and strategy is not None else math.nan
+        threshold = strategy.max_norm if isinstance(strategy, GlobalNorm) else latest
+        return threshold if math.isfinite(threshold) else None
+
+    def _fit_slider(self, norms: list[float], threshold: float | None) -> None:
+        """The range follows the norms alone, so that it stays put under a drag, unless the threshold is beyond it."""
+        slider = self.slider
+        low, high = decades(np.array([norm for norm in norms if norm]).clip(1e-100, 1e100))
+        low -= 1
+        if threshold is not None:
+            low, high = min(low, math.floor(math.log10(threshold))), max(high, math.ceil(math.log10(threshold)))
+        with slider.hold_trait_notifications():
+            slider.min, slider.max = low, high
+            if float(f"{slider.value:.3g}") != threshold:
+                slider.value = threshold or 10.0**high
+
+    def _describe(self, threshold: float | None, deferred: bool) -> Markup:
+        norms = self._debugger.history.norms
+        if not norms.ascending:
+            text = "The norms will appear here as the steps come in."
+        elif threshold is None:
+            text = "The global norms so far. Drag the slider to put a limit on them."
+        else:
+            text = f"A limit of {number(threshold)} would clip {markup.percent(norms.share_above(threshold))} of the steps so far."
+        waiting = markup.box("gs-notice gs-warning", "The loop's cell is running: changes apply when the cell ends.")
+        return markup.box("gs-effect", text, waiting if deferred else "")
+
+
+class StepPicker:
+    """A slider over the kept traces, which opens the chosen one in the inspector."""
+
+    def __init__(self, debugger: GradientDebugger, act: Act) -> None:
+        self._debugger = debugger
+        self.step: int | None = None
+        self.inspector: Inspector | None = None
+        self.slider = ipywidgets.IntSlider(max=0, readout=False, continuous_update=False)
+        self.slider.observe(lambda _: act(self._open_chosen), "value")
+        self._label, self._holder = styled(ipywidgets.HTML(), "gs-step-text"), ipywidgets.VBox()
+        self.toggle = button("Inspect", lambda: act(self.close if self.inspector else self._open_chosen))
+        title = ipywidgets.HTML(tag("b", "Kept traces"))
+        self.widget = styled(
+            ipywidgets.VBox([row(title, self.slider, self._label, self.toggle), self._holder]), "gs-steps"
+        )
+
+    def _open_chosen(self) -> None:
+        kept = list(self._debugger.traces)
+        self.open(kept[min(self.slider.value, len(kept) - 1)])
+
+    def open(self, step: int) -> None:
+        inspector = Inspector(self._debugger.trace_at(step))
+        self.close()
+        self.step, self.inspector, self._holder.children = step % self._debugger.steps, inspector, [inspector]
+
+    def close(self) -> None:
+        if self.inspector is not None:
+            self._holder.children = []
+            self.inspector.close()
+        self.step = self.inspector = None
+
+    def refresh(self) -> None:
+        traces, failure = self._debugger.traces, self._debugger.first_failure
+        show_if(self.widget, bool(traces))
+        if not traces:
+            return
+        kept = list(traces)
+        step = self.step
+        if step is None:
+            step = next((at for at, trace in traces.items() if trace is failure), kept[-1])
+        self.slider.max = len(kept) - 1
+        self.slider.value = kept.index(step) if step in traces else 0
+        chip = (
+            markup.box("gs-chip gs-bad", "first failure") if failure is not None and traces.get(step) is failure else ""
+        )
+        self._label.value = markup.box("gs-heading", f"step {step:,}", chip)
+        self.toggle.description = "Close" if self.inspector else "Inspect"
