@@ -10,6 +10,7 @@ from gradscope.backend import Array, module_of
 from gradscope.errors import ArgumentError, ArgumentTypeError
 from gradscope.ops.axes import Axis, as_rows, from_rows, reduced_count, unreduce
 from gradscope.ops.masking import MASK, in_dtype_of, may_hold, replace_where
+from gradscope.ops.matrices import products_of_others
 from gradscope.ops.operands import as_array, is_tensor
 from gradscope.ops.registry import Op, define, implements
 from gradscope.ops.scans import can_divide_out
@@ -27,17 +28,10 @@ def divide_by_count(total: Array, count: Array) -> Array:
     return total / (count if type(count) is int else in_dtype_of(total, count))
 
 
-def _product_before(rows: Array) -> Array:
-    ones = module_of(rows).ones((*rows.shape[:-1], 1), rows.dtype)
-    return np.concatenate([ones, rows], -1).cumprod(-1)[..., :-1]
-
-
 def _prod(g: Array, out: Array, x: Array, axis: Axis, keepdims: bool) -> Array:
-    if can_divide_out(out):
+    if not x.size or can_divide_out(out):
         return unreduce(out, x, axis, keepdims) / x * unreduce(g, x, axis, keepdims)
-    rows = as_rows(x, axis)
-    others = _product_before(rows) * _product_before(rows[..., ::-1])[..., ::-1]
-    return from_rows(others, x, axis) * unreduce(g, x, axis, keepdims)
+    return from_rows(products_of_others(as_rows(x, axis)), x, axis) * unreduce(g, x, axis, keepdims)
 
 
 def _nanprod(g: Array, out: Array, x: Array, axis: Axis, keepdims: bool) -> Array:

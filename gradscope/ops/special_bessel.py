@@ -1,14 +1,17 @@
 """The Bessel functions of `scipy.special`. Each derivative is a mean of the two neighbouring orders."""
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from gradscope.backend import Array
-from gradscope.ops.masking import in_dtype_of
+from gradscope.ops.masking import in_dtype_of, may_hold
 from gradscope.ops.registry import UFUNCS, Rule
 from gradscope.ops.special_support import by_shape_parameter, define_special, log_size, refusal
+
+_TAIL_START, _TAIL_TERMS = 50, 12
 
 
 def _from_neighbours(function: Any, below: float, above: float) -> Rule:
@@ -42,6 +45,23 @@ def _at_order(function: Any, order: int) -> Rule:
     return lambda g, out, x: _BY_ARGUMENT[function](g, out, in_dtype_of(out, order), x)
 
 
+def _with_tail(near: Rule, order: int, first_kind: bool) -> Rule:
+    """The rule of a scaled function, whose closed form `near` cancels far from 0. There it has an asymptotic series."""
+    coefficients = [1 / math.sqrt(2 * math.pi) if first_kind else math.sqrt(math.pi / 2)]
+    for k in range(1, _TAIL_TERMS):
+        coefficients.append(coefficients[-1] * (4 * order**2 - (2 * k - 1) ** 2) / (-8 * k if first_kind else 8 * k))
+
+    def rule(g: Array, out: Array, x: Array) -> Array:
+        far = (np.abs(x) if first_kind else x) > _TAIL_START
+        if not may_hold(far):
+            return near(g, out, x)
+        distance = np.abs(np.where(far, x, 1))
+        slope = sum(-(k + 0.5) * coefficient * distance ** -(k + 1.5) for k, coefficient in enumerate(coefficients))
+        return np.where(far, g * (slope if order else slope * np.sign(x)), near(g, out, np.where(far, 1, x)))
+
+    return rule
+
+
 for _function, _rule in _BY_ARGUMENT.items():
     define_special(_function, by_shape_parameter(_function, 0, _order_rate), _rule, on_gpu=False)
 
@@ -54,12 +74,12 @@ define_special(special.j0, lambda g, out, x: -g * special.j1(x))
 define_special(special.y0, lambda g, out, x: -g * special.y1(x))
 define_special(special.i0, lambda g, out, x: g * special.i1(x))
 define_special(special.k0, lambda g, out, x: -g * special.k1(x))
-define_special(special.i0e, lambda g, out, x: g * (special.i1e(x) - np.sign(x) * out))
-define_special(special.k0e, lambda g, out, x: g * (out - special.k1e(x)))
+define_special(special.i0e, _with_tail(lambda g, out, x: g * (special.i1e(x) - np.sign(x) * out), 0, first_kind=True))
+define_special(special.k0e, _with_tail(lambda g, out, x: g * (out - special.k1e(x)), 0, first_kind=False))
 define_special(special.y1, lambda g, out, x: g * (special.y0(x) - out / x))
 define_special(special.k1, lambda g, out, x: -g * (special.k0(x) + out / x))
-define_special(special.k1e, lambda g, out, x: g * (out - special.k0e(x) - out / x))
+define_special(special.k1e, _with_tail(lambda g, out, x: g * (out - special.k0e(x) - out / x), 1, first_kind=False))
 # The same closed forms would give 0 / 0 at 0 for these.
 define_special(special.j1, _at_order(special.jv, 1))
 define_special(special.i1, _at_order(special.iv, 1))
-define_special(special.i1e, _at_order(special.ive, 1))
+define_special(special.i1e, _with_tail(_at_order(special.ive, 1), 1, first_kind=True))

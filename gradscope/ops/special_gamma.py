@@ -9,7 +9,7 @@ from scipy import special
 from gradscope.backend import Array
 from gradscope.errors import UnsupportedError
 from gradscope.ops.host import via_host
-from gradscope.ops.masking import is_complex
+from gradscope.ops.masking import is_complex, may_hold
 from gradscope.ops.series import define_derivatives
 from gradscope.ops.special_support import by_shape_parameter, define_special, log_size
 
@@ -29,7 +29,13 @@ def _rgamma(g: Array, out: Array, x: Array) -> Array:
 
 
 def _betaln_slope(a: Array, b: Array) -> Array:
-    return special.digamma(a) - special.digamma(a + b)
+    slope, far = special.digamma(a) - special.digamma(a + b), (a > 100) & (b > 0)
+    if not may_hold(far):
+        return slope
+    # The two digammas cancel, so their asymptotic series are subtracted term by term.
+    a, b = np.where(far, a, 1), np.where(far, b, 1)
+    u, v = 1 / a, 1 / (a + b)
+    return np.where(far, -np.log1p(b * u) - b * u * v * (1 / 2 + (u + v) * (1 / 12 - (u * u + v * v) / 120)), slope)
 
 
 def _gamma_density(a: Array, x: Array) -> Array:

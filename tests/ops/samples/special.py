@@ -33,6 +33,9 @@ SAMPLES = [
     *unary(COMPLEX, complex_normal(3) / 2, " complex"),
     *unary("exprel rgamma j1 i1", [0, 1e-9, -1.0, -2.0], " at removable points"),
     *unary("erfcx", [7.9, 8.1, 49.0, 51.0], " in the tail"),
+    *unary("i0e i1e", [-60.0, 1.0, 51.0], " in the tail"),
+    *unary("k0e k1e", [1.0, 51.0], " in the tail"),
+    sample("special.betaln in the tail", special.betaln, [101.0, 2.0], [0.5, 150.0]),
     *unary("log_ndtr", [-30.0, 0, 40.0], " in the tails"),
     *(s for name in PAIRS.split() for s in binary(name)),
     *(
