@@ -1,5 +1,6 @@
 """Plain NumPy as the oracle: its values and dtypes, and its finite differences."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -35,6 +36,11 @@ def outputs(result):
     return [x for part in result for x in outputs(part)] if isinstance(result, tuple | list) else [result]
 
 
+@functools.cache
+def _weights(shape, seed):
+    return complex_normal(shape, seed)
+
+
 def scalarized(fn):
     """`fn` reduced to a real scalar with fixed random weights."""
 
@@ -42,7 +48,7 @@ def scalarized(fn):
         total = 0.0
         for k, out in enumerate(outputs(fn(*inputs))):
             dtype = out.dtype if hasattr(out, "dtype") else np.result_type(out)
-            weights = complex_normal(np.shape(out), seed=k)
+            weights = _weights(np.shape(out), k)
             total = total + (np.real(np.sum(out * weights)) if dtype.kind == "c" else np.sum(out * weights.real))
         return total
 

@@ -4,9 +4,11 @@ import itertools
 import threading
 from typing import Any
 
+import numpy as np
+
 from gradscope.autograd.conversion import plain_values
 from gradscope.autograd.handle import Handle, node_of
-from gradscope.autograd.leaves import owner_of
+from gradscope.autograd.leaves import Held, Owner, owner_of
 from gradscope.autograd.mode import MODE
 from gradscope.autograd.node import Node
 from gradscope.autograd.propagation import plan, propagate
@@ -20,6 +22,10 @@ _pass_number = itertools.count(1).__next__
 # Each thread releases only its own passes, so that two training loops do not cut each other's graphs.
 _this_thread = threading.local()
 _latest: Pass | None = None
+
+# glibc keeps freed memory for reuse only up to the size of the largest block that it has seen freed, to a limit of
+# 32 MiB. Without this untouched block, each step's arrays go back to the system and are faulted in again.
+np.empty(31 << 20, np.uint8)
 
 
 def latest_pass() -> Pass | None:
@@ -69,11 +75,15 @@ def backward(handle: Handle, grad: Any) -> None:
     _make_latest(run)
     run_recorded(run)
     # Every sum is formed before any is stored, so that an interrupt leaves no `.grad` half updated.
-    totals: dict[Any, Array] = {}
-    for node, inputs in zip(run.order, run.edges, strict=True):
-        if not inputs and (owner := owner_of(node)) and (g := run.gradient(node)) is not None:
+    totals: dict[Owner, Array] = {}
+    traced = bool(MODE.get().tapes)
+    for node in [node for node in run.gradients if node.op is LEAF]:
+        if owner := owner_of(node):
+            g = Held(run.gradient(node))
+            if not traced:
+                del run.gradients[node]
             before = totals.get(owner, owner.grad)
-            totals[owner] = module_of(g).array(g, order="C") if before is None else module_of(g).asarray(before + g)
+            totals[owner] = g.private() if before is None else module_of(before).asarray(before + g.array)
     for owner, total in totals.items():
         owner.grad = total
 

@@ -114,7 +114,9 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], 
 
 
 def call_ufunc(ufunc: Any, method: str, operands: tuple[Any, ...], kwargs: dict[str, Any], like: Handle) -> Any:
-    if ufunc not in UFUNCS and ufunc not in CONSTANT and "scipy.special" in sys.modules:
+    if not kwargs and method == "__call__" and ufunc in CONSTANT:
+        return ufunc(*[plain_values(x, ufunc.__name__) for x in operands])
+    if ufunc not in UFUNCS and "scipy.special" in sys.modules:
         importlib.import_module("gradscope.ops.special")
     if "out" in kwargs:
         if len(kwargs["out"]) > 1:

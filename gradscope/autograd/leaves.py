@@ -5,7 +5,7 @@ import sys
 from gradscope.autograd.handle import Handle
 from gradscope.autograd.node import NO_PARAMS, Node
 from gradscope.autograd.record import source_node
-from gradscope.backend import Array, copy_of, same_bits
+from gradscope.backend import Array, copy_of, module_of, same_bits
 from gradscope.ops.sources import LEAF
 
 
@@ -50,8 +50,8 @@ def renew_leaf(handle: Handle, value: Array, kind: type[Node] = Node) -> None:
         owner.serial = node.serial
 
 
-class Exposed:
-    """The writable array that `.data` handed out. Nodes never hold it while the user might."""
+class Held:
+    """An array, which can be kept without a copy if its reference count shows that nothing else holds it."""
 
     __slots__ = ("array",)
 
@@ -61,17 +61,33 @@ class Exposed:
     def references(self) -> int:
         return sys.getrefcount(self.array)
 
+    @property
+    def is_shared(self) -> bool:
+        return self.references() > _OWN_REFERENCES
+
+    def private(self) -> Array:
+        """The array in C order, in writable memory of its own."""
+        if self.is_shared or self.array.base is not None or not self.array.ndim or not self.array.flags.c_contiguous:
+            return module_of(self.array).array(self.array, order="C")
+        return self.array
+
+
+_OWN_REFERENCES = Held(object()).references()
+
+
+class Exposed(Held):
+    """The writable array that `.data` handed out. Nodes never hold it while the user might."""
+
+    __slots__ = ()
+
     def sync(self, handle: Handle) -> Node:
         # Once the user has let go of the array and its views, it can become the value and the watch can end.
-        held = self.references() > _OWN_REFERENCES
+        held = self.is_shared
         if not same_bits(self.array, handle._node.stored):
             renew_leaf(handle, copy_of(self.array) if held else self.array)
         if not held:
             _link(handle, None)
         return handle._node
-
-
-_OWN_REFERENCES = Exposed(object()).references()
 
 
 def _link(handle: Handle, exposed: Exposed | None) -> None:

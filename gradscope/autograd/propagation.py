@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradscope.autograd.buffer import Buffer
+from gradscope.autograd.fitting import fit
 from gradscope.autograd.handle import node_of, wrap
 from gradscope.autograd.mode import changed_mode, untraced
 from gradscope.autograd.node import NO_PARAMS, Inputs, Node
@@ -16,7 +17,7 @@ from gradscope.backend import Array
 from gradscope.errors import AutogradError
 from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM, surviving
 from gradscope.ops.registry import Op, Params
-from gradscope.ops.sources import IDENTITY, LEAF, cast
+from gradscope.ops.sources import IDENTITY, LEAF
 
 _serial = operator.attrgetter("serial")
 
@@ -50,22 +51,6 @@ def plan_towards(root: Node, seed: Array, sources: Sequence[Node]) -> tuple[Pass
     kept = [i for i, node in enumerate(full.order) if node in on_path]
     edges = [() if full.order[i] in sources else full.edges[i] for i in kept]
     return Pass(root, seed, [full.order[i] for i in kept], edges), fed_from_outside
-
-
-def fit(g: Array, like: Array) -> Array:
-    """Sum, broadcast and cast a rule's result to the shape and dtype of its input."""
-    shape = like.shape
-    if g.shape != shape:
-        extra = g.ndim - len(shape)
-        axes = tuple(i for i, n in enumerate(g.shape) if i < extra or (n != 1 and shape[i - extra] == 1))
-        if axes:
-            # Half precision would stall or overflow in the running sum.
-            g = (cast(g, np.float32) if g.dtype == np.float16 else g).sum(axes, keepdims=True)
-        if extra > 0:
-            g = g.reshape(g.shape[extra:])
-    if g.dtype != like.dtype:
-        g = cast(g.real if like.dtype.kind != "c" else g, like.dtype)
-    return g if g.shape == shape else np.broadcast_to(g, shape)
 
 
 def propagate(run: Pass, *, keep: bool, intercept: Interceptors | None = None, create_graph: bool = False) -> None:

@@ -130,6 +130,17 @@ def test_grad_accumulates_in_an_array_of_its_own(w):
     assert w.grad is None
 
 
+@pytest.mark.parametrize("traced", [False, True])
+def test_no_two_grads_share_memory_with_each_other_or_a_trace(w, traced):
+    other = gs.tensor(np.zeros(3), requires_grad=True)
+    with gs.trace() if traced else gs.scope("plain") as t:
+        np.sum((w + other) * 2).backward()
+    w.grad[:] = 0
+    assert other.grad.tolist() == [2, 2, 2]
+    other.grad[:] = 0
+    assert not traced or t.gradient(other).tolist() == [2, 2, 2]
+
+
 def test_no_grad_is_also_a_decorator(w):
     assert not gs.no_grad()(lambda: w * 2)().requires_grad
     assert (w * 2).requires_grad
