@@ -12,11 +12,11 @@ from gradscope.autograd.mode import changed_mode
 from gradscope.autograd.parameters import named_tensors
 from gradscope.autograd.tensor import Tensor
 from gradscope.backend import Array, copy_of, is_array, to_device, to_host
-from gradscope.clipping.strategies import checked_number
 from gradscope.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from gradscope.nn.arguments import fraction, non_negative, require_shape
 from gradscope.nn.module import clear_gradients
 from gradscope.nn.parameter import assign, is_parameter
+from gradscope.settings import checked_number
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 
@@ -74,8 +74,11 @@ class Optimizer:
         grouped = isinstance(params, list) and params and all(isinstance(g, Mapping) and "params" in g for g in params)
         for group in params if grouped else [{"params": params}]:
             self.add_param_group(group)
-        if not self._parameters():
-            raise ArgumentError("The optimizer got no parameters. An iterator such as .parameters() serves only once.")
+        if not any(map(is_parameter, self._parameters())):
+            raise ArgumentError(
+                "The optimizer got no parameters. Tensors need requires_grad=True, and an iterator such as "
+                ".parameters() serves only once."
+            )
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
@@ -84,9 +87,9 @@ class Optimizer:
         """Add parameters, given under "params", with settings of their own."""
         named, known = named_tensors(param_group["params"]), {parameter.id for parameter in self._parameters()}
         for position, (name, parameter) in enumerate(named):
-            if not is_parameter(parameter):
+            if not parameter.is_leaf:
                 raise ArgumentError(
-                    f"Parameter {name or position!r} is not a leaf that needs a gradient, so it would never change. "
+                    f"Parameter {name or position!r} is not a leaf, so it would never change. "
                     "Pass what gs.tensor(array, requires_grad=True) gave, and not something computed from it."
                 )
             if parameter.id in known:

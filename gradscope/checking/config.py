@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from gradscope.clipping.strategies import checked_count, checked_number
 from gradscope.errors import ArgumentError, ArgumentTypeError
+from gradscope.settings import checked_count, checked_number
 
 
 @dataclass(frozen=True)

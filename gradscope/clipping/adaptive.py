@@ -10,7 +10,8 @@ from typing import Any
 
 from gradscope.backend import Array
 from gradscope.clipping.sample import NormSample
-from gradscope.clipping.strategies import Decision, Strategy, checked_count, checked_number, limit_global_norm, positive
+from gradscope.clipping.strategies import Decision, Strategy, limit_global_norm
+from gradscope.settings import checked_count, checked_number, positive
 
 # AutoClip is exact up to this many calls. Later it keeps an even sample, so that its time and memory stay flat.
 MAX_KEPT_NORMS = 1 << 15

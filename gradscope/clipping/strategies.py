@@ -2,15 +2,14 @@
 
 import abc
 import math
-import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradscope.backend import Array, is_array
-from gradscope.errors import ArgumentError, ArgumentTypeError
+from gradscope.backend import Array
+from gradscope.settings import checked_number, positive
 
 # What to do to one gradient: nothing (None), multiply it by a factor (a float), or give it new values (an array).
 Change: TypeAlias = Any
@@ -33,25 +32,6 @@ class Strategy(abc.ABC):
 
     def reset(self) -> None:  # noqa: B027 (only strategies that learn have anything to forget)
         """Forget earlier calls."""
-
-
-def checked_number(name: str, value: Any, wanted: str, allowed: Callable[[float], bool]) -> float:
-    """A setting as a Python float, which keeps float32 gradients in float32."""
-    if is_array(value) and value.ndim == 0:
-        value = value.item()
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise ArgumentTypeError(f"{name} must be {wanted}, not a {type(value).__name__}.")
-    if not allowed(float(value)):
-        raise ArgumentError(f"{name} must be {wanted}, not {value}.")
-    return float(value)
-
-
-def positive(name: str, value: Any) -> float:
-    return checked_number(name, value, "a positive number", lambda x: x > 0)
-
-
-def checked_count(name: str, value: Any, *, least: int = 0) -> int:
-    return int(checked_number(name, value, f"a whole number from {least} up", lambda x: x >= least and x.is_integer()))
 
 
 def limit_global_norm(norms: Sequence[float], threshold: float) -> Decision:

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradscope.backend import Array
-from gradscope.clipping.strategies import positive
 from gradscope.errors import ArgumentError
 from gradscope.nn.arguments import finite, floating, one_of
 from gradscope.nn.module import Module
 from gradscope.ops import nn_activations as ops
 from gradscope.ops.nn_normalization import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
+from gradscope.settings import positive
 
 _GELUS = {"none": ops.GELU, "tanh": ops.GELU_TANH}
 

@@ -9,10 +9,10 @@ import numpy as np
 from gradscope.autograd.handle import Handle, node_of
 from gradscope.autograd.record import mark_inner_steps, numeric_array, tape_length
 from gradscope.backend import Array, Shape
-from gradscope.clipping.strategies import checked_count, checked_number
 from gradscope.errors import ArgumentError, ArgumentTypeError, IndexRangeError
 from gradscope.ops.operands import as_array, has_tensor
 from gradscope.ops.sources import cast
+from gradscope.settings import checked_count, checked_number
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -85,8 +85,9 @@ def finite(name: str, value: Any) -> float:
     return checked_number(name, value, "a finite number", lambda x: abs(x) < np.inf)
 
 
-def size(name: str, value: Any) -> int:
-    return checked_count(name, value, least=1)
+def size(name: str, value: Any, least: int = 1) -> int:
+    # Layers check their settings at every call, so the usual case is kept short.
+    return value if type(value) is int and value >= least else checked_count(name, value, least=least)
 
 
 def per_axis(name: str, value: Any, count: int, least: int = 1) -> Shape:
@@ -94,4 +95,4 @@ def per_axis(name: str, value: Any, count: int, least: int = 1) -> Shape:
     values = tuple(value) if isinstance(value, tuple | list) else (value,) * count
     if len(values) != count:
         raise ArgumentError(f"{name} must be a number or {count} of them, not {value}.")
-    return tuple(checked_count(name, n, least=least) for n in values)
+    return tuple([size(name, n, least) for n in values])

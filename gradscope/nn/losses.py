@@ -6,7 +6,6 @@ import numpy as np
 
 from gradscope.autograd.tensor import Tensor
 from gradscope.backend import Array, device_of, to_device
-from gradscope.clipping.strategies import positive
 from gradscope.errors import ArgumentError, UnsupportedError
 from gradscope.nn.arguments import (
     array_or_tensor,
@@ -24,6 +23,7 @@ from gradscope.ops import nn_losses as ops
 from gradscope.ops.nn_normalization import LOG_SOFTMAX
 from gradscope.ops.registry import Op
 from gradscope.ops.sources import cast
+from gradscope.settings import positive
 
 
 def _reduction(reduction: str) -> str:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradscope.clipping.strategies import checked_count
+from gradscope.settings import checked_count
 
 _generator = np.random.default_rng()
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gradscope.clipping.strategies import checked_count, checked_number, positive
 from gradscope.diagnosis.findings import KINDS, NON_FINITE_KINDS, Finding
 from gradscope.display import number
 from gradscope.errors import ArgumentError, ArgumentTypeError
+from gradscope.settings import checked_count, checked_number, positive
 from gradscope.tracing.context import TracerContext
 from gradscope.training.findings import ALL_KINDS
 from gradscope.training.history import StepRecord

@@ -13,9 +13,10 @@ from gradscope import display
 from gradscope.autograd.callstack import user_frame
 from gradscope.clipping.clipper import PASS_NON_FINITE, GradientClipper
 from gradscope.clipping.results import ClippingResults, ClippingStats
-from gradscope.clipping.strategies import Strategy, checked_count, checked_number
+from gradscope.clipping.strategies import Strategy
 from gradscope.diagnosis import Report, diagnose
 from gradscope.errors import ArgumentError, ArgumentTypeError, NodeLookupError, TraceError
+from gradscope.settings import checked_count, checked_number
 from gradscope.tracing.context import TracerContext, checked_node_clips
 from gradscope.training.breakpoints import Breakpoint
 from gradscope.training.findings import FindingLog, GradientError, RunFindings
