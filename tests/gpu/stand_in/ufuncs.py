@@ -1,0 +1,83 @@
+"""`cupy.ufunc`, with the real one's table of dtypes. It follows cupy/_core/_kernel.pyx of CuPy 14."""
+
+import functools
+
+import numpy as np
+
+from tests.gpu.stand_in.arrays import Array, NeedsKernel, array, is_scalar, launch, wrap
+
+
+def operand(x):
+    if not isinstance(x, Array) and not is_scalar(x):
+        raise TypeError(f"Unsupported type {type(x)}")
+    return x
+
+
+class Ufunc:
+    def __init__(self, real, on_host):
+        self.real, self.on_host = real, on_host
+        self.name, self.__name__, self.nin, self.nout = real.name, real.__name__, real.nin, real.nout
+        self.result_dtypes = functools.cache(self._result_dtypes)
+
+    def _result_dtypes(self, kinds):
+        """The outputs of the loop that CuPy itself picks for these dtypes and types of Python scalar."""
+        weak = tuple(kind if kind is not bool and isinstance(kind, type) and self.nin > 1 else False for kind in kinds)
+        loops = self.real._ops
+        loop = loops._guess_routine_from_in_types(tuple(map(np.dtype, kinds)), weak)
+        if loop is None:
+            raise TypeError(f"Wrong type ({kinds}) of arguments for {self.name}")
+        return self.real.types[loops.ops.index(loop)].split("->")[1]
+
+    def __call__(self, *args, out=None, dtype=None, casting="same_kind", **others):
+        if others:
+            raise TypeError(f"Wrong arguments {others}")
+        inputs, out = list(map(operand, args[: self.nin])), (*args[self.nin :], out)[0]
+        if self.on_host is None:
+            raise NeedsKernel(self.name)
+        if dtype is None:
+            dtypes = self.result_dtypes(tuple(x.dtype if hasattr(x, "dtype") else type(x) for x in inputs))
+            results = launch(self.on_host, inputs, {})
+        else:
+            dtypes, results = [dtype], launch(self.on_host, inputs, {"dtype": dtype, "casting": "unsafe"})
+        if self.nout > 1:
+            return wrap(tuple(map(np.asarray, results, dtypes)))
+        with np.errstate(all="ignore"):
+            result = np.asarray(results, dtypes[0], order="C")
+            if out is None:
+                return wrap(result)
+            np.copyto(operand(out).memory, result, casting)
+        return out
+
+    def _method(self, name, **by_ufunc):
+        if self.name not in by_ufunc:
+            raise NotImplementedError(f"`{self.name}.{name}` is not supported yet")
+        return by_ufunc[self.name]
+
+    def reduce(self, array, axis=0, dtype=None, out=None, keepdims=False):
+        return self._method("reduce", cupy_add=array.sum, cupy_multiply=array.prod)(axis, dtype, out, keepdims)
+
+    def accumulate(self, array, axis=0, dtype=None, out=None):
+        return self._method("accumulate", cupy_add=array.cumsum, cupy_multiply=array.cumprod)(axis, dtype, out)
+
+    def reduceat(self, array, indices, axis=0):
+        return wrap(launch(self._method("reduceat", cupy_add=_differences_of_sums), (array, indices, axis), {}))
+
+    def outer(self, A, B, **kwargs):
+        A, B = array(A), array(B)
+        return self(A.reshape(A.shape + (1,) * B.ndim), B, **kwargs)
+
+    def at(self, a, indices, b=None):
+        if self.real._scatter_op is None:
+            raise NotImplementedError(f"`{self.name}.at` is not supported yet")
+        a.scatter(self.on_host, indices, b)
+
+
+def _differences_of_sums(x, starts, axis):
+    x, ends = np.moveaxis(x, axis, -1), np.append(starts[1:], x.shape[axis])
+    sums = np.insert(x.cumsum(-1), 0, 0, -1)
+    return np.moveaxis(np.where(starts >= ends, x[..., starts], sums[..., ends] - sums[..., starts]), -1, axis)
+
+
+def matmul(a, b, out=None):
+    result = wrap(launch(np.matmul, (operand(a), operand(b), out), {}))
+    return result if out is None else out
