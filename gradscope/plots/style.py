@@ -49,7 +49,7 @@ class Picture(Figure):
         return to_png(self, compression=6), {"width": round(self.get_figwidth() * PIXELS_PER_INCH)}
 
 
-def new_figure(width: float, height: float, theme: Theme = LIGHT, *, layout: str | None = "constrained") -> Figure:
+def new_figure(width: float, height: float, theme: Theme = LIGHT, *, layout: str | None = "constrained") -> Picture:
     """An empty figure, sized in CSS pixels. For one that is redrawn often, `layout=None` is several times faster."""
     size = width / PIXELS_PER_INCH, height / PIXELS_PER_INCH
     figure = Picture(figsize=size, dpi=DPI, facecolor=theme.background, layout=layout)

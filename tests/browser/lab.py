@@ -140,7 +140,8 @@ class Notebook(Page):
         """Run code in the kernel, outside any cell, and return what it printed."""
         printed, reply = self.page.evaluate(
             f"""async code => {{
-                const future = {self._PANEL}.sessionContext.session.kernel.requestExecute({{code, store_history: false}});
+                const {{ kernel }} = {self._PANEL}.sessionContext.session;
+                const future = kernel.requestExecute({{code, store_history: false}});
                 let printed = "";
                 future.onIOPub = message => {{ printed += message.content.text ?? "" }};
                 const reply = await future.done;

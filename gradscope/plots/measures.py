@@ -1,0 +1,80 @@
+"""The numbers that drawings show for each node of a trace, and for the same nodes in a baseline."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradscope.tracing.context import TracerContext
+from gradscope.tracing.folding import Folding, fold
+from gradscope.tracing.recording import Recording
+
+# An op's gradient this far below those on both sides of it is what round-off left of terms that cancel.
+_CANCELLED = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Gradients:
+    """Arrays by node id. Where no gradient came, `reached` is False and the numbers are 0."""
+
+    reached: NDArray[np.bool_]
+    norms: NDArray[np.float64]
+    zero_fractions: NDArray[np.float64]
+    # Fit for a logarithmic scale: finite, and neither zero nor a lone dip such as that of the maximum in a softmax.
+    plottable: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, t: TracerContext, folding: Folding) -> "Gradients":
+        flow, size = t.flow(), len(t.recording)
+        reached, norms, zero_fractions = np.zeros(size, bool), np.zeros(size), np.zeros(size)
+        reached[flow["node"]], norms[flow["node"]], zero_fractions[flow["node"]] = (
+            True,
+            flow["norm"],
+            flow["zero_fraction"],
+        )
+        below, above = np.zeros(size), np.zeros(size)
+        np.fmax.at(below, folding.tails, norms[folding.heads])
+        np.fmax.at(above, folding.heads, np.where(folding.is_op[folding.tails], norms[folding.tails], 0))
+        return cls(reached, norms, zero_fractions, np.isfinite(norms) & (norms > _CANCELLED * np.minimum(below, above)))
+
+    @classmethod
+    def of_baseline(cls, baseline: TracerContext, t: TracerContext) -> "Gradients":
+        """A baseline's gradients, by the ids of the matching nodes of `t`."""
+        theirs, matches = cls.of(baseline, fold(baseline)), matching_nodes(t.recording, baseline.recording)
+        matched = {name: array[matches] for name, array in vars(theirs).items()}
+        for array in matched.values():
+            array[matches < 0] = 0
+        return cls(**matched)
+
+    def norm(self, i: int) -> float | None:
+        return float(self.norms[i]) if self.reached[i] else None
+
+    def positive(self) -> NDArray[np.float64]:
+        return self.norms[self.plottable]
+
+
+def _by_line(recording: Recording, i: int) -> Hashable:
+    return recording.given_name(i) or (recording.label(i), recording.nodes[i].op.name, recording.source(i).text.strip())
+
+
+def matching_nodes(ours: Recording, theirs: Recording) -> NDArray[np.intp]:
+    """For each of our nodes, the id of its match among theirs, or -1.
+
+    Nodes match in order of execution: first those from lines that read the same, wherever the lines have moved to,
+    and then, since a fix changes lines, those with the same name.
+    """
+    if ours is theirs:
+        return np.arange(len(ours))
+    matches = np.full(len(ours), -1)
+    describe: Callable[[Recording, int], Hashable]
+    for describe in (_by_line, Recording.name):
+        waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+        for i in np.setdiff1d(np.arange(len(theirs)), matches).tolist():
+            waiting[describe(theirs, i)].append(i)
+        waiting.pop(None, None)
+        for i in np.flatnonzero(matches < 0).tolist():
+            if candidates := waiting.get(describe(ours, i)):
+                matches[i] = candidates.popleft()
+    return matches

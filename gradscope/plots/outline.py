@@ -1,0 +1,153 @@
+"""Which groups of a folded trace are open, and so which boxes are drawn."""
+
+import bisect
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeGuard
+
+from gradscope.tracing.folding import Folding
+from gradscope.tracing.folding_groups import Child, Group, Loop, start_of
+
+# With up to three leaves or constants beside each box, a drawing stays under 2,000 nodes.
+MAX_BOXES = 480
+READABLE_BOXES = 24
+# A loop with more boxes than this shows one iteration at a time.
+_UNROLLED_BOXES = 32
+_ROOT = "g"
+
+
+class Box(NamedTuple):
+    # An op's node id, or a group's path such as "g.2.0". A path is the same in every iteration of the loops around it.
+    key: str
+    child: Child
+
+
+class Frame(NamedTuple):
+    """An open group, around the boxes from `first` up to `stop`."""
+
+    key: str
+    group: Group
+    first: int
+    stop: int
+    # The one iteration on show, in a long loop.
+    iteration: int | None
+
+
+@dataclass
+class Drawn:
+    """The boxes of an outline in execution order. Together they cover every op."""
+
+    boxes: list[Box] = field(default_factory=list)
+    frames: list[Frame] = field(default_factory=list)
+    # Open groups that are drawn closed for lack of room.
+    refused: int = 0
+
+    def group(self, key: str) -> Group | None:
+        found = next((child for name, child, *_ in (*self.boxes, *self.frames) if name == key), None)
+        return found if isinstance(found, Group) else None
+
+    def box_at(self, position: int) -> Box:
+        return self.boxes[bisect.bisect_right(self.boxes, position, key=lambda box: start_of(box.child)) - 1]
+
+
+def is_long(group: object) -> TypeGuard[Loop]:
+    return isinstance(group, Loop) and (group.count > _UNROLLED_BOXES or len(group.children) > _UNROLLED_BOXES)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A choice of open groups and of iterations. Every change gives a new one."""
+
+    folding: Folding
+    opened: frozenset[str] = frozenset()
+    iterations: tuple[tuple[str, int], ...] = ()
+
+    @classmethod
+    def readable(cls, folding: Folding) -> "Outline":
+        """Open the largest groups first, for as long as the whole can be read at once. Long loops stay closed."""
+        outline = cls(folding)
+        closed = list(outline._inside(_ROOT, folding.root))
+        boxes = len(closed)
+        while groups := [(key, child) for key, child in closed if isinstance(child, Group) and not is_long(child)]:
+            key, group = max(groups, key=lambda box: len(box[1]))
+            closed.remove(Box(key, group))
+            inside = list(outline._inside(key, group))
+            if boxes == 1 or boxes + len(inside) <= READABLE_BOXES:
+                outline, boxes = replace(outline, opened=outline.opened | {key}), boxes + len(inside)
+                closed += inside
+        return outline
+
+    def iteration_of(self, key: str, loop: Loop) -> int:
+        return min(dict(self.iterations).get(key, 0), loop.count - 1)
+
+    def _inside(self, key: str, group: Group) -> Iterator[Box]:
+        before, after = [], []
+        if is_long(group):
+            n = self.iteration_of(key, group)
+            before = [Box(f"{key}.before", group.stretch(0, n))] if n else []
+            after = [Box(f"{key}.after", group.stretch(n + 1, group.count))] if n + 1 < group.count else []
+            group = group.iteration(n)
+        yield from before
+        for index, child in enumerate(group.children):
+            yield Box(str(self.folding.ops[child]) if isinstance(child, int) else f"{key}.{index}", child)
+        yield from after
+
+    def drawn(self) -> Drawn:
+        drawn = Drawn()
+        top = list(self._inside(_ROOT, self.folding.root))
+        room = MAX_BOXES - len(top)
+        # What is left to do, last first: boxes to draw and frames to end.
+        waiting: list[Box | Frame] = [*reversed(top)]
+        while waiting:
+            item = waiting.pop()
+            if isinstance(item, Frame):
+                drawn.frames.append(item._replace(stop=len(drawn.boxes)))
+                continue
+            key, child = item
+            if isinstance(child, Group) and key in self.opened:
+                inside = list(self._inside(key, child))
+                if len(inside) <= room:
+                    room -= len(inside)
+                    iteration = self.iteration_of(key, child) if is_long(child) else None
+                    waiting += [Frame(key, child, len(drawn.boxes), 0, iteration), *reversed(inside)]
+                    continue
+                drawn.refused += 1
+            drawn.boxes.append(item)
+        return drawn
+
+    def around(self, position: int) -> list[tuple[str, Group]]:
+        """The groups around an op, open or not, outermost first."""
+        key, group, found = _ROOT, self.folding.root, []
+        while True:
+            if is_long(group):
+                group = group.iteration(group.iteration_at(position))
+            index = bisect.bisect_right(group.children, position, key=start_of) - 1
+            child = group.children[index]
+            if isinstance(child, int):
+                return found
+            key, group = f"{key}.{index}", child
+            found.append((key, group))
+
+    def revealing(self, position: int) -> "Outline":
+        """With every group around an op open, at its iteration."""
+        around = self.around(position)
+        iterations = {key: group.iteration_at(position) for key, group in around if is_long(group)}
+        keys = frozenset(key for key, _ in around)
+        chosen = tuple(sorted((dict(self.iterations) | iterations).items()))
+        return Outline(self.folding, self.opened | keys, chosen)._within_limit(keys)
+
+    def opening(self, key: str) -> "Outline":
+        """With a group open, and those around it."""
+        parts = key.split(".")
+        keys = frozenset(".".join(parts[:n]) for n in range(2, len(parts) + 1))
+        return replace(self, opened=self.opened | keys)._within_limit(keys)
+
+    def closing(self, key: str) -> "Outline":
+        return replace(self, opened=self.opened - {key})
+
+    def at_iteration(self, key: str, n: int) -> "Outline":
+        return replace(self, iterations=tuple(sorted((dict(self.iterations) | {key: n}).items()))).opening(key)
+
+    def _within_limit(self, wanted: frozenset[str]) -> "Outline":
+        """Make room for what was just asked for by closing everything else."""
+        return replace(self, opened=wanted) if self.drawn().refused else self
