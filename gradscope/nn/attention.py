@@ -1,5 +1,6 @@
 """Attention. The scores and the weights are nodes of their own, since that is where attention goes wrong."""
 
+import functools
 import math
 from typing import Any
 
@@ -40,7 +41,7 @@ def _weights(query: Array, key: Array, masks: list[Array], scale: float | None, 
     scores = (query * scale) @ key.swapaxes(-1, -2)
     if not masks:
         return dropout(softmax(scores), dropout_p)
-    mask = sum(masks[1:], masks[0])
+    mask = functools.reduce(np.add, masks)
     if mask.ndim > scores.ndim or any(
         m not in (1, n) for m, n in zip(mask.shape[::-1], scores.shape[::-1], strict=False)
     ):

@@ -80,8 +80,7 @@ class Module(Tree):
             raise ArgumentTypeError(f"train() takes True or False, not {type(mode).__name__}. It does no training.")
         self.training = mode
         for child in self.children():
-            if not any(child is holder for holder, _ in self._ancestry()):
-                child.train(mode)
+            child.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -90,8 +89,7 @@ class Module(Tree):
     def apply(self, fn: Callable[[Any], object]) -> Self:
         """Call `fn` on every module, each after those below it."""
         for child in self.children():
-            if not any(child is holder for holder, _ in self._ancestry()):
-                child.apply(fn)
+            child.apply(fn)
         fn(self)
         return self
 
@@ -154,8 +152,7 @@ class Module(Tree):
         return ", ".join(f"{name}={_setting(getattr(self, name))!r}" for name in self._shown)
 
     def _lines(self) -> Iterator[str]:
-        above = [holder for holder, _ in self._ancestry()]
-        children = [(name, x) for name, x in self._named_members() if isinstance(x, Tree) and x not in above]
+        children = [(name, x) for name, x in self._named_members() if isinstance(x, Tree)]
         for name, child in children[:_MAX_CHILDREN_SHOWN]:
             yield f"({name}): {child!r}"
         if len(children) > _MAX_CHILDREN_SHOWN:

@@ -55,7 +55,7 @@ def assign(tensor: Tensor, values: Array) -> None:
             tensor[...] = values
 
 
-def convert(tensor: Tensor, device: str, dtype: DTypeLike) -> None:
+def convert(tensor: Tensor, device: str, dtype: DTypeLike | None) -> None:
     """Move a leaf and its gradient to a device and dtype. It stays the same tensor, so optimizers keep hold of it."""
     moved, grad = Parameter(tensor, False, dtype=dtype, device=device), tensor.grad
     if owner := owner_of(tensor._node):

@@ -1,26 +1,32 @@
 """A module as a tree: finding its members, and knowing its own path."""
 
+import itertools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from gradscope.autograd.tensor import Tensor
 from gradscope.errors import ArgumentError, ArgumentTypeError
 from gradscope.nn.parameter import is_parameter
 
+_SETTINGS = frozenset([int, float, bool, str, type(None)])
+
 
 def joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """The modules and tensors in an attribute. Plain lists and dicts count, so that no layer goes untrained."""
-    if isinstance(value, Tree | Tensor):
-        yield name, value
-    elif isinstance(value, list | tuple | dict):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, Tree | Tensor | list | tuple | dict):
-                yield from _members(f"{name}.{key}", item)
+def _members(attributes: Iterable[tuple[Any, Any]], prefix: str = "") -> list[tuple[str, Any]]:
+    """The modules and tensors among attributes. Plain lists and dicts count, so that no layer goes untrained."""
+    found: list[tuple[str, Any]] = []
+    for key, value in attributes:
+        if type(value) in _SETTINGS:
+            continue
+        if isinstance(value, (Tensor, Tree)):
+            found.append((prefix + str(key), value))
+        elif isinstance(value, (list, tuple, dict)) and key not in ("_place", "_buffers"):
+            found += _members(value.items() if isinstance(value, dict) else enumerate(value), f"{prefix}{key}.")
+    return found
 
 
 class Tree:
@@ -39,12 +45,21 @@ class Tree:
                 f"{name!r} is a parameter, and this {type(value).__name__} in its place would not be trained. "
                 f"Set its values with `.{name}.data = array`, or replace it with nn.Parameter(array)."
             )
+        for _, member in _members([(name, value)]):
+            if isinstance(member, Tree) and any(module is self for module in member.modules()):
+                raise ArgumentError(
+                    f"Setting {name!r} would make this module contain itself. "
+                    "To refer to a module without owning it, keep a weakref.ref(module)."
+                )
         super().__setattr__(name, value)
         self._claim(name, value)
 
     def _claim(self, name: str, value: Any) -> None:
-        for path, member in _members(name, value):
-            if isinstance(member, Tree) and not any(member is holder for holder, _ in self._ancestry()):
+        for path, member in _members([(name, value)]):
+            if isinstance(member, Tree):
+                if any(member is holder for holder, _ in self._ancestry()):
+                    # It held this module once, and has let go of it.
+                    vars(self).pop("_place")
                 vars(member)["_place"] = (weakref.ref(self), path)
 
     def _ancestry(self) -> Iterator[tuple["Tree", str]]:
@@ -66,22 +81,21 @@ class Tree:
         for name, value in state.items():
             self._claim(name, value)
 
-    def _named_members(self) -> Iterator[tuple[str, Any]]:
-        for name, value in list(vars(self).items()):
-            if name not in ("_place", "_buffers"):
-                yield from _members(name, value)
+    def _named_members(self) -> list[tuple[str, Any]]:
+        return _members(vars(self).items())
 
-    def _walk(self, prefix: str, above: tuple["Tree", ...] = ()) -> Iterator[tuple[str, Any]]:
-        """This module and all below it, a shared one under each of its paths."""
-        yield prefix, self
-        for name, member in self._named_members():
-            if isinstance(member, Tree) and member is not self and member not in above:
-                yield from member._walk(joined(prefix, name), (*above, self))
+    def _walk(self, prefix: str) -> Iterator[tuple[str, "Tree", list[tuple[str, Any]]]]:
+        """This module and all below it with their members, a shared one under each of its paths."""
+        members = self._named_members()
+        yield prefix, self, members
+        for name, member in members:
+            if isinstance(member, Tree):
+                yield from member._walk(joined(prefix, name))
 
     def _tensors(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor, bool | None]]:
         """Each parameter and buffer under each of its paths, with whether it persists if it is a buffer."""
-        for path, module in self._walk(prefix) if recurse else [(prefix, self)]:
-            for name, member in module._named_members():
+        for path, module, members in itertools.islice(self._walk(prefix), None if recurse else 1):
+            for name, member in members:
                 if name in module._buffers or is_parameter(member):
                     yield joined(path, name), member, module._buffers.get(name)
 
@@ -89,7 +103,7 @@ class Tree:
         return _distinct((name, member) for name, member in self._named_members() if isinstance(member, Tree))
 
     def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Any]]:
-        return _distinct(self._walk(prefix))
+        return _distinct((path, module) for path, module, _ in self._walk(prefix))
 
     def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
         """Each parameter once, under its dotted path."""

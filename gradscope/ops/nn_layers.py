@@ -16,7 +16,7 @@ from gradscope.ops.sources import cast
 
 def _product(a: Array, b: Array) -> Array:
     """`a @ b`, by way of single precision for float16, which BLAS lacks."""
-    return cast(widened(a) @ widened(b), np.promote_types(a.dtype, b.dtype))
+    return cast(widened(a) @ widened(b), np.float16) if a.dtype == b.dtype == np.float16 else a @ b
 
 
 def _biased(product: Array, bias: Array | None) -> Array:
@@ -27,20 +27,20 @@ def _biased(product: Array, bias: Array | None) -> Array:
     return product
 
 
-def _rows(x: Array) -> Array:
+def _matrix(x: Array) -> Array:
     return x if x.ndim == 2 else x.reshape((math.prod(x.shape[:-1]), x.shape[-1]))
 
 
 def _linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
-    return _biased(_product(_rows(x), weight.T), bias).reshape((*x.shape[:-1], len(weight)))
+    return _biased(_product(_matrix(x), weight.T), bias).reshape((*x.shape[:-1], len(weight)))
 
 
 def _linear_rule(
     g: Array, out: Array, x: Array, weight: Array, bias: Array | None = None, *, needs: Sequence[bool]
 ) -> list[Array | None]:
-    g = _rows(g)
+    g = _matrix(g)
     to_x = _product(g, weight).reshape(x.shape) if needs[0] else None
-    return [to_x, _product(g.T, _rows(x)) if needs[1] else None, g][: len(needs)]
+    return [to_x, _product(g.T, _matrix(x)) if needs[1] else None, g][: len(needs)]
 
 
 LINEAR = define("linear", _linear, joint=_linear_rule)

@@ -6,10 +6,13 @@ from typing import TypeAlias
 import numpy as np
 
 from gradscope.backend import Array
+from gradscope.ops.axes import kept_shape, reduced_count
 from gradscope.ops.registry import Op, define
 from gradscope.ops.sources import cast
 
 Axes: TypeAlias = tuple[int, ...]
+# Longer rows are better summed pairwise, as the ufuncs do.
+_SHORT_ROW = 4096
 
 
 def widened(x: Array) -> Array:
@@ -17,28 +20,49 @@ def widened(x: Array) -> Array:
     return cast(x, np.float32) if x.dtype == np.float16 else x
 
 
-def _peak(x: Array, axis: Axes) -> Array:
-    return x.max(axis, keepdims=True) if x.size else x.sum(axis, keepdims=True)
+def _along_rows(x: Array, axes: Axes) -> bool:
+    """Whether this is a plain reduction of the last axis, where NumPy's ufuncs take longer per row than per element."""
+    return type(x) is np.ndarray and axes == (x.ndim - 1,) and x.flags.c_contiguous and x.shape[-1] <= _SHORT_ROW
+
+
+def _peak(x: Array, axes: Axes) -> Array:
+    if not x.size:
+        return x.sum(axes, keepdims=True)
+    if _along_rows(x, axes):
+        peaks = x.argmax(-1, keepdims=True)
+        return x.take(peaks + np.arange(0, x.size, x.shape[-1]).reshape(peaks.shape))
+    return x.max(axes, keepdims=True)
+
+
+def _total(x: Array, axes: Axes) -> Array:
+    return np.einsum("...i->...", x)[..., None] if _along_rows(x, axes) else x.sum(axes, keepdims=True)
+
+
+def _inner(x: Array, y: Array, axes: Axes) -> Array:
+    if _along_rows(x, axes) and type(y) is np.ndarray:
+        return np.einsum("...i,...i->...", x, y)[..., None]
+    return (x * y).sum(axes, keepdims=True)
 
 
 def _softmax(x: Array, axis: Axes) -> Array:
-    weights = np.exp(widened(x) - _peak(x, axis))
-    weights /= weights.sum(axis, keepdims=True)
+    weights = widened(x) - _peak(x, axis)
+    np.exp(weights, out=weights)
+    weights /= _total(weights, axis)
     return cast(weights, x.dtype)
 
 
 def _softmax_rule(g: Array, out: Array, x: Array, axis: Axes) -> Array:
-    return cast((g - (g * widened(out)).sum(axis, keepdims=True)) * out, x.dtype)
+    return cast((g - _inner(widened(out), g, axis)) * out, x.dtype)
 
 
 def _log_softmax(x: Array, axis: Axes) -> Array:
     shifted = widened(x) - _peak(x, axis)
-    shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
+    shifted -= np.log(_total(np.exp(shifted), axis))
     return cast(shifted, x.dtype)
 
 
 def _log_softmax_rule(g: Array, out: Array, x: Array, axis: Axes) -> Array:
-    return cast(g - np.exp(out) * widened(g).sum(axis, keepdims=True), x.dtype)
+    return cast(g - np.exp(out) * _total(widened(g), axis), x.dtype)
 
 
 @np.errstate(divide="ignore", over="ignore")
@@ -50,7 +74,7 @@ def _logsumexp(x: Array, axis: Axes, keepdims: bool) -> Array:
 
 
 def _logsumexp_rule(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
-    kept = tuple(1 if i in axis else n for i, n in enumerate(x.shape))
+    kept = kept_shape(x, axis)
     out = out.reshape(kept)
     # A slice of nothing but -inf (an unreachable state of a lattice) takes no gradient, not NaN.
     empty = out == -np.inf
@@ -66,9 +90,9 @@ LOGSUMEXP = define("logsumexp", _logsumexp, _logsumexp_rule)
 
 def _standardized(x: Array, axes: Axes, eps: float) -> tuple[Array, Array]:
     """`x` with zero mean and unit variance over `axes`, and the factor that scaled it."""
-    x = widened(x)
-    centred = x - x.mean(axes, keepdims=True)
-    factor = 1 / np.sqrt((centred * centred).mean(axes, keepdims=True) + eps)
+    x, count = widened(x), reduced_count(x, axes)
+    centred = x - _total(x, axes) / count
+    factor = 1 / np.sqrt(_inner(centred, centred, axes) / count + eps)
     centred *= factor
     return centred, factor
 
@@ -92,9 +116,10 @@ def _normalize_rule(
     unit, factor = cache or _standardized(x, axes, eps)
     to_x = None
     if needs[0]:
-        pull = widened(g) * gain
-        to_x = pull - unit * (pull * unit).mean(axes, keepdims=True)
-        to_x -= pull.mean(axes, keepdims=True)
+        pull, count = widened(g) * gain, reduced_count(x, axes)
+        to_x = unit * (_inner(pull, unit, axes) / -count)
+        to_x += pull
+        to_x -= _total(pull, axes) / count
         to_x *= factor
         to_x = cast(to_x, x.dtype)
     return [to_x, cast(g * unit, out.dtype) if needs[1] else None, g]

@@ -171,3 +171,12 @@ def test_complex_arguments_follow_the_convention_of_backward():
 def test_bad_input_names_the_remedy(call, remedy):
     with pytest.raises(gs.GradscopeError, match=remedy):
         call()
+
+
+def test_a_pass_that_ran_as_nodes_is_the_traces_own_when_no_other_comes():
+    params = {"w": gs.tensor(X, requires_grad=True)}
+    with gs.trace(params) as t:
+        gs.grad(lambda p: np.sum(p["w"] ** 2))(params)
+    assert_array_equal(t.gradient("w"), 2 * X)
+    assert_array_equal(gs.replay(t).gradient("w"), 2 * X)
+    assert params["w"].grad is None
