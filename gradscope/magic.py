@@ -1,6 +1,7 @@
 """The IPython extension: `%%gradscope`, `%gradscope`, and rich displays for traces and debuggers."""
 
 import ast
+import importlib
 from types import TracebackType
 from typing import Any
 
@@ -113,6 +114,8 @@ def load_ipython_extension(shell: Any) -> None:
     if not shell.custom_exceptions:
         shell.set_custom_exc((ValueError,), _show_cause)
     if _has_widgets(shell):
+        # Importing the widgets takes over half a second, which is better spent now than before the first picture.
+        importlib.import_module("gradscope.widgets.inspector")
         formatter = shell.display_formatter.ipython_display_formatter
         formatter.for_type(TracerContext, lambda t: _show_trace(shell, t))
         formatter.for_type(GradientDebugger, _show_debugger)

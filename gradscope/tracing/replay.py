@@ -26,6 +26,14 @@ def require_trace(t: object, caller: str) -> TracerContext:
     return t
 
 
+def _sibling(t: TracerContext, node_clips: Mapping[Any, Strategy]) -> TracerContext:
+    """A trace of the same forward pass, with no backward pass yet."""
+    result = TracerContext.of(t.recording, node_clips)
+    result.exits = t.exits
+    result.derived("saved_checks", lambda: t.derived("saved_checks", dict))
+    return result
+
+
 def _run_again(result: TracerContext, passes: Sequence[Pass]) -> None:
     token = REPLAYING.set(True)
     try:
@@ -49,20 +57,24 @@ def replay(
     """
     require_trace(t, "gs.replay").require_backward()
     strategy = None if clip is None else require_strategy(clip)
-    recording = t.recording
     if node_clips is None:
         node_clips = {key: copy.deepcopy(inherited) for key, inherited in t.node_clips.items()}
-    result = TracerContext.of(recording, node_clips)
-    result.exits = t.exits
+    result = _sibling(t, node_clips)
     _run_again(result, t.passes)
-    if strategy is not None:
-        grads = {i: g for i in recording.parameters if (g := result.local_gradient(i)) is not None}
-        nodes = [recording.nodes[i] for i in grads]
-        weights, tensor_ids = [node.value for node in nodes], [node.tensor_id for node in nodes]
-        names = [recording.name(i) or f"node {i}" for i in grads]
-        clipped, results = clip_arrays(strategy, list(grads.values()), weights, tensor_ids, names)
-        result.final_gradients = dict(zip(grads, clipped, strict=True))
-        result.add_clipping(results, names)
+    return result if strategy is None else with_clipped_parameters(result, strategy)
+
+
+def with_clipped_parameters(t: TracerContext, strategy: Strategy) -> TracerContext:
+    """A trace with the passes of `t`, and its parameters' gradients clipped at the end. No pass is run."""
+    recording = t.recording
+    grads = {i: g for i in recording.parameters if (g := t.local_gradient(i)) is not None}
+    nodes = [recording.nodes[i] for i in grads]
+    weights, tensor_ids = [node.value for node in nodes], [node.tensor_id for node in nodes]
+    names = [recording.name(i) or f"node {i}" for i in grads]
+    clipped, results = clip_arrays(strategy, list(grads.values()), weights, tensor_ids, names)
+    result = _sibling(t, t.node_clips)
+    result.passes, result.final_gradients = t.passes, dict(zip(grads, clipped, strict=True))
+    result.add_clipping([*t.clipping, *results], [*(t.clipping.names or ()), *names])
     return result
 
 
