@@ -3,21 +3,21 @@
 import dataclasses
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from gradscope.autograd.backward import run_recorded
 from gradscope.autograd.handle import Handle, node_of, wrap
-from gradscope.autograd.mode import MODE, changed_mode
+from gradscope.autograd.mode import MODE, changed_mode, untraced
 from gradscope.autograd.node import Node
 from gradscope.autograd.propagation import differentiation_source, plan_towards, propagate
 from gradscope.autograd.record import mark_inner_steps, tape_length
 from gradscope.autograd.structure import leaves, map_leaves, named_leaves, with_leaves
 from gradscope.autograd.tape import Pass
 from gradscope.backend import Array, copy_of, device_of, is_array, module_of, resolve_device, to_device
-from gradscope.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from gradscope.errors import ArgumentError, ArgumentTypeError, GradscopeError, UnsupportedError
 from gradscope.ops.sources import LEAF
 
 NUMBER = (float, int, complex, np.number, np.bool)
@@ -58,6 +58,14 @@ def _floating(x: Any, name: str) -> Array:
             "Use floats (3.0, or x.astype(float)), or choose other arguments with argnums=."
         )
     return x
+
+
+def unit_arrays(like: Array) -> Iterator[Array]:
+    """For each element of `like` in turn, an array that is 1 there and 0 elsewhere."""
+    for index in np.ndindex(like.shape):
+        unit = module_of(like).zeros(like.shape, like.dtype)
+        unit[index] = 1
+        yield unit
 
 
 class Evaluation:
@@ -124,6 +132,32 @@ class Evaluation:
         pairs = zip(found, self.sources, strict=True)
         return [module_of(x.stored).zeros(x.shape, x.dtype) if g is None else g for g, x in pairs]
 
+    def columns(self, planned: Pass) -> list[Array] | None:
+        """Each source's Jacobian, as `(output element, source element)`, at one pass per element of the sources.
+
+        A backward pass is linear in its seed, so differentiating it in the seed runs it the other way. This gives None
+        where only passes from the output will do: for a trace, for users' own rules, and beside a NaN or an infinity.
+        """
+        if MODE.get().tapes or any(node.op.custom or node.dtype.kind == "c" for node in planned.order):
+            return None
+        root, xp = planned.root, module_of(planned.root.stored)
+        with untraced(), np.errstate(all="ignore"):
+            seed = differentiation_source(xp.ones(root.shape, root.dtype))
+            try:
+                gradients = self.gradients(planned, seed, create_graph=True)
+            except GradscopeError:
+                return None
+            blocks = [xp.zeros((root.stored.size, x.stored.size), x.dtype) for x in self.sources]
+            for g, block in zip(gradients, blocks, strict=True):
+                if isinstance(g, Handle):
+                    run, _ = plan_towards(node_of(g), None, [seed._node])
+                    for column, unit in enumerate(unit_arrays(g)):
+                        run.seed, run.gradients = unit, {}
+                        propagate(run, keep=False)
+                        if seed._node in run.gradients:
+                            block[:, column] = run.gradients[seed._node].reshape(-1)
+        return blocks if all(np.isfinite(block).all() for block in blocks) else None
+
     def _propagate_on_tensors(self, run: Pass) -> None:
         tapes = MODE.get().tapes
         try:
@@ -131,7 +165,7 @@ class Evaluation:
         except UnsupportedError as error:
             error.add_note("If this gradient is not to be differentiated in turn, compute it under gs.no_grad().")
             raise
-        if tapes and not self._own_leaves:
+        if tapes:
             shown = self._as_plain_pass(run)
             for tape in tapes:
                 tape.inner_passes.append(shown)

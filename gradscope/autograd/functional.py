@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gradscope.autograd.evaluation import NUMBER, Evaluation
+from gradscope.autograd.evaluation import NUMBER, Evaluation, unit_arrays
 from gradscope.autograd.handle import Handle
 from gradscope.autograd.mode import scope
 from gradscope.autograd.record import mark_inner_steps, tape_length
@@ -22,6 +22,8 @@ from gradscope.errors import ArgumentError, ArgumentTypeError
 
 Function: TypeAlias = Callable[..., Any]
 Argnums: TypeAlias = int | Sequence[int]
+# With this many outputs per input, as in a least-squares fit, a Jacobian is cheaper by columns than by rows.
+_TALL = 8
 
 
 def _checked(fn: Function, argnums: Any) -> Argnums:
@@ -62,13 +64,12 @@ def _derivatives(evaluation: Evaluation, output: Any) -> list[Array]:
     if planned is None or 0 in shape:
         zeros = [module_of(x.stored).zeros(shape + x.shape, x.dtype) for x in evaluation.sources]
         return [evaluation.plain(block) for block in zeros]
+    tall = output.size > _TALL * (1 + sum(x.stored.size for x in evaluation.sources))
+    if tall and not create_graph and (columns := evaluation.columns(planned)):
+        return [evaluation.plain(m.reshape(shape + x.shape)) for m, x in zip(columns, evaluation.sources, strict=True)]
     blocks = []
     with scope("grad"):
-        rows = []
-        for index in np.ndindex(shape):
-            seed = module_of(output).zeros(shape, output.dtype)
-            seed[index] = 1
-            rows.append(evaluation.gradients(planned, seed, create_graph))
+        rows = [evaluation.gradients(planned, seed, create_graph) for seed in unit_arrays(output)]
         for parts, source in zip(zip(*rows, strict=True), evaluation.sources, strict=True):
             blocks.append(np.stack(parts).reshape(shape + source.shape) if shape else parts[0])
     return [block if isinstance(block, Handle) else evaluation.plain(block) for block in blocks]

@@ -180,3 +180,18 @@ def test_a_pass_that_ran_as_nodes_is_the_traces_own_when_no_other_comes():
     assert_array_equal(t.gradient("w"), 2 * X)
     assert_array_equal(gs.replay(t).gradient("w"), 2 * X)
     assert params["w"].grad is None
+
+
+def test_a_tall_jacobian_takes_a_pass_per_input():
+    times = np.linspace(0, 1, 200_000)
+    slopes = gs.jacobian(lambda p, unused: p[0] * np.exp(p[1] * times), (0, 1))(np.array([2.0, -1.0]), 1.0)
+    assert_allclose(slopes[0], np.stack([np.exp(-times), 2 * times * np.exp(-times)], 1))
+    assert_array_equal(slopes[1], np.zeros(len(times)))
+
+
+@pytest.mark.parametrize(
+    "double",
+    [gs.custom_op(lambda x: 2 * x, lambda g, out, x: 2 * g), lambda x: gs.watch(2 * x, "y", hook=lambda g: g)],
+)
+def test_a_tall_jacobian_works_through_rules_with_no_second_order(double):
+    assert_array_equal(gs.jacobian(lambda x: double(x * np.arange(100)))(1.0), 2.0 * np.arange(100))
