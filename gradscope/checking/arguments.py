@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from gradscope.autograd.evaluation import NUMBER
-from gradscope.autograd.evaluation import argument_name
+from gradscope.autograd.evaluation import NUMBER, argument_name
 from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.leaves import new_leaf
 from gradscope.autograd.structure import leaves, named_leaves, with_leaves
-from gradscope.backend import Array, copy_of, device_of, is_array, resolve_device, to_device, to_host
+from gradscope.backend import Array, copy_of, device_of, is_array, read_only, resolve_device, to_device, to_host
 from gradscope.checking.subject import Values, working_value
 from gradscope.errors import ArgumentError, ArgumentTypeError
 
@@ -95,6 +94,13 @@ class Arguments:
         given = {variable.place: x for variable, x in zip(self.variables, operands, strict=True)}
         passed = (given[place] if place in given else self._copy(x) for place, x in enumerate(self._leaves))
         arguments: tuple[Any, ...] = with_leaves(self._tree, passed)
+        return arguments
+
+    def viewing(self, values: Values) -> tuple[Any, ...]:
+        """All arguments as read-only plain arrays, which follow later changes to `values`."""
+        given = {variable.place: x for variable, x in zip(self.variables, values, strict=True)}
+        passed = (given.get(place, x) for place, x in enumerate(self._leaves))
+        arguments: tuple[Any, ...] = with_leaves(self._tree, (read_only(x) if is_array(x) else x for x in passed))
         return arguments
 
     def _copy(self, x: Any) -> Array:

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from gradscope.autograd.evaluation import Evaluation
 from gradscope.autograd.functional import grad
+from gradscope.autograd.handle import Handle
 from gradscope.autograd.structure import leaves
 from gradscope.autograd.tape import conjugated
 from gradscope.backend import Array, copy_of, device_of, to_device
 from gradscope.checking.arguments import Arguments, host_array, is_numeric
 from gradscope.checking.draws import UPSTREAM, Draws
 from gradscope.checking.replayed import without_hooks
-from gradscope.checking.subject import Pullback, Values, joined
+from gradscope.checking.subject import Pullback, Subject, Values, attempt, joined
 from gradscope.errors import ArgumentError, ArgumentTypeError
 from gradscope.tracing.watch import WATCH
 
@@ -24,6 +25,8 @@ Function: TypeAlias = Callable[..., Any]
 
 def _one_array(result: Any) -> Array:
     """A function's result as it is, or its several arrays end to end."""
+    if isinstance(result, np.ndarray | np.floating | Handle):
+        return result
     outputs = leaves(result) or [result]
     for output in outputs:
         if not is_numeric(output):
@@ -53,6 +56,11 @@ class Differentiated:
     def evaluate(self, values: Values) -> NDArray[Any]:
         return host_array(self._call(self._arguments.operands(values), self._order))
 
+    def quickest(self) -> Subject:
+        """The same subject, in the form that is cheapest to evaluate many times."""
+        plain = OnPlainArrays(self._fn, self._arguments, self)
+        return plain if self._order == 1 and plain.gives_the_same() else self
+
     def run(self, values: Values) -> Evaluation:
         operands = self._arguments.operands(values)
         return Evaluation(lambda *xs: self._call(xs, self._order), range(len(operands)), operands, {})
@@ -70,6 +78,37 @@ class Differentiated:
             return [host_array(g) if x in reached else None for g, x in zip(gradients, evaluation.sources, strict=True)]
 
         return host_array(out), pull
+
+
+class OnPlainArrays:
+    """A function of tensors that is evaluated on plain arrays, which is several times faster for small ones."""
+
+    def __init__(self, fn: Function, arguments: Arguments, on_tensors: Differentiated) -> None:
+        self._fn, self._arguments, self._on_tensors = fn, arguments, on_tensors
+        # A probe changes the same values in place thousands of times.
+        self._values: Values = ()
+        self._passed: tuple[Any, ...] = ()
+        self._leaves: list[Any] = []
+
+    def gives_the_same(self) -> bool:
+        """Whether the function takes plain arrays, leaves its arguments alone, and gives what it does on tensors."""
+        values = self._arguments.values
+        if any(variable.device != "cpu" for variable in self._arguments.variables):
+            return False
+        out, expected = attempt(self, values), attempt(self._on_tensors, values)
+        if out is None or expected is None or (out.shape, out.dtype) != (expected.shape, expected.dtype):
+            return False
+        untouched = list(map(id, leaves(self._passed))) == list(map(id, self._leaves))
+        return untouched and np.allclose(out, expected, rtol=1e-12, atol=0, equal_nan=True)
+
+    def evaluate(self, values: Values) -> NDArray[Any]:
+        if values is not self._values:
+            self._values, self._passed = values, self._arguments.viewing(values)
+            self._leaves = leaves(self._passed)
+        return host_array(_one_array(self._fn(*self._passed)))
+
+    def linearize(self, values: Values) -> tuple[NDArray[Any], Pullback]:
+        return self.evaluate(values), self._on_tensors.linearize(values)[1]
 
 
 class WithGradient:

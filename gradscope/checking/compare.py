@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from gradscope.checking.config import GradCheckConfig
 from gradscope.checking.draws import Draws
-from gradscope.checking.experiment import Experiment, Probe
+from gradscope.checking.experiment import Experiment
 from gradscope.checking.patterns import recognise
+from gradscope.checking.probe import Probe
 from gradscope.checking.progress import Tick, share
 from gradscope.checking.result import SAMPLE, Check
 from gradscope.checking.subject import Subject, Values, unraveled
@@ -57,7 +58,9 @@ def compare(
     experiment = Experiment(subject, values, config, draws, upstream)
     trusted = blanks[0].builtin
     if trusted or experiment.is_repeatable(_REPEATS_BEFORE):
-        surveys = [Survey(Probe(experiment, i), share(tick, i, len(values)), trusted) for i in range(len(values))]
+        surveys = [
+            Survey(Probe(experiment, i).focused(), share(tick, i, len(values)), trusted) for i in range(len(values))
+        ]
         for survey in surveys:
             survey.run()
         findings = [_findings(survey) for survey in surveys]

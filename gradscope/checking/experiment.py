@@ -11,27 +11,12 @@ from gradscope import stats
 from gradscope.backend import same_bits
 from gradscope.checking.config import GradCheckConfig
 from gradscope.checking.draws import SHIFT, UPSTREAM, Draws
-from gradscope.checking.ladder import Claim, Slope
-from gradscope.checking.subject import Subject, Values, attempt, components, filled, pulled_back
-
-Vector = NDArray[Any]
+from gradscope.checking.subject import Subject, Values, attempt, filled, pulled_back
+from gradscope.checking.vectors import Vector, components, finite_part, least_scale, peak, typical_magnitudes
 
 # Outputs beyond this multiple of the small ones get less weight, or a mask's rounding would drown everything else.
 _WIDEST_RANGE = 1e6
 _LARGEST_FIRST_STEP = 0.03
-# In units of the machine's precision, the longest flat stretch that rounding inside a function is likely to make.
-_WIDEST_ROUNDING = 1e5
-
-
-def _typical_magnitudes(x: Vector) -> Vector:
-    """The finite, non-zero magnitudes among about a thousand elements."""
-    magnitudes = abs(x[:: x.size // 997 | 1].astype(np.float64))
-    typical: Vector = magnitudes[(magnitudes > 0) & np.isfinite(magnitudes)]
-    return typical
-
-
-def _peak(x: Vector) -> float:
-    return float(max(x.max(initial=0), -x.min(initial=0)))
 
 
 def _random_weights(out: NDArray[Any], draws: Draws) -> Vector:
@@ -39,7 +24,7 @@ def _random_weights(out: NDArray[Any], draws: Draws) -> Vector:
     if flat.size == 1:
         return np.ones(1)
     weights = draws.array(UPSTREAM, flat.shape)
-    if not _peak(flat) <= _WIDEST_RANGE and (magnitudes := np.sort(_typical_magnitudes(flat))).size:
+    if not peak(flat) <= _WIDEST_RANGE and (magnitudes := np.sort(typical_magnitudes(flat))).size:
         limit = _WIDEST_RANGE * max(1.0, magnitudes[magnitudes.size // 10])
         weights = weights * np.fmin(1, limit / abs(flat.astype(np.float64)))
     return weights
@@ -50,6 +35,7 @@ class Experiment:
         self, subject: Subject, values: Values, config: GradCheckConfig, draws: Draws, upstream: NDArray[Any] | None
     ) -> None:
         self.subject, self.config, self.draws = subject, config, draws
+        self._nearby: dict[int, Experiment | None] = {}
         # Probes move these private copies in place.
         self.values = [np.array(x, order="C") for x in values]
         out, self.pull = subject.linearize(values)
@@ -71,16 +57,27 @@ class Experiment:
         for position, x in enumerate(moved):
             flat = components(x)
             shift = self.draws.array(SHIFT - position - number * len(moved), flat.shape)
-            shift = np.where(flat, flat * shift, _least_scale(flat) * abs(shift))
+            shift = np.where(flat, flat * shift, least_scale(flat) * abs(shift))
             flat += shift * max(1e-4, 100 * float(np.finfo(flat.dtype).eps))
         return moved
 
     def nearby(self, number: int) -> "Experiment | None":
         """The same experiment at one of the points close by, unless the function is undefined or reshaped there."""
-        values = self._nearby_values(number)
-        if self.evaluate(values) is None:
+        if number not in self._nearby:
+            values = self._nearby_values(number)
+            defined = self.evaluate(values) is not None
+            settings = self.config, self.draws, self.upstream
+            self._nearby[number] = Experiment(self.subject, values, *settings) if defined else None
+        return self._nearby[number]
+
+    def narrowed(self, reached: NDArray[np.bool]) -> "Experiment | None":
+        """The same experiment with weights only on the `reached` outputs, if that takes away most of the round-off."""
+        weighted = self.weights * self._base
+        if not reached.any() or peak(weighted[reached]) > peak(weighted) / 1000:
             return None
-        return Experiment(self.subject, values, self.config, self.draws, self.upstream)
+        upstream = self.upstream.copy()
+        components(upstream)[self._kept] *= reached
+        return Experiment(self.subject, [x.copy() for x in self.values], self.config, self.draws, upstream)
 
     def changes_shape_nearby(self) -> bool:
         out = attempt(self.subject, self._nearby_values())
@@ -119,8 +116,10 @@ class Experiment:
         out = self.evaluate(values)
         if out is None or out.dtype.kind not in "fc" or same_bits(out, self.out):
             return False
-        out, seen = out.copy(), _typical_magnitudes(components(out))
-        # Small whole numbers and other short values fit too, and are exact.
+        out, seen = out.copy(), typical_magnitudes(components(out))
+        if not (seen % 1).any() and peak(seen) < 2**24:
+            return False
+        # Values with only a few bits fit too, and are exact.
         if (seen.astype(np.float32) == seen).all() and (np.frexp(seen)[0] * 2**12 % 1).any():
             return True
         rounded = self.evaluate([x.astype("F" if x.dtype.kind == "c" else "f").astype(x.dtype) for x in values])
@@ -140,123 +139,17 @@ class Experiment:
     def noise(self) -> tuple[float, float]:
         """The rounding error of the weighted output when one element changes, and when all do."""
         weighted, eps = self.weights * self._base, float(self.precision.eps)
-        underflow = float(self.precision.smallest_subnormal) * _peak(self.weights) if weighted.any() else 0
-        return eps * _peak(weighted) + underflow, eps * stats.norm(weighted) + underflow
+        underflow = float(self.precision.smallest_subnormal) * peak(self.weights) if weighted.any() else 0
+        return eps * peak(weighted) + underflow, eps * stats.norm(weighted) + underflow
 
     @cached_property
     def largest_gradient(self) -> float:
         """The scale against which a slope counts as zero."""
-        largest = max(_peak(_finite_part(components(g))) for g in self.gradients)
+        largest = max(peak(finite_part(components(g))) for g in self.gradients)
         if not getattr(self.subject, "is_a_gradient", False):
             return largest
-        return max(largest, _peak(self._base) / max(1, *(_peak(_finite_part(components(x))) for x in self.values)))
+        return max(largest, peak(self._base) / max(1, *(peak(finite_part(components(x))) for x in self.values)))
 
     @cached_property
     def has_whole_outputs(self) -> bool:
         return not (self._base % 1).any()
-
-
-def _finite_part(x: Vector) -> Vector:
-    return x if math.isfinite(_peak(x)) else np.where(np.isfinite(x), x, 0)
-
-
-def _least_scale(x: Vector) -> float:
-    """The scale that stands in for an element that is zero, or small by chance."""
-    magnitudes = _typical_magnitudes(x)
-    return min(1.0, float(magnitudes.mean())) if magnitudes.size else 1.0
-
-
-class Probe:
-    """Makes the claims about one input of an experiment: along an element, or along a direction."""
-
-    def __init__(self, experiment: Experiment, position: int) -> None:
-        self.experiment, self.position = experiment, position
-        self.shape = experiment.values[position].shape
-        self.x = components(experiment.values[position])
-        self.is_complex = experiment.values[position].dtype.kind == "c"
-        gradient = experiment.gradients[position]
-        gradient = gradient.astype(complex) if self.is_complex else gradient.real
-        self.gradient = components(gradient).astype(np.float64, copy=False)
-        self.finite_gradient = _finite_part(self.gradient)
-        self._least_scale = _least_scale(self.x)
-        self._eps = float(experiment.precision.eps)
-        # Directions leave out whatever is not finite.
-        self.scales = np.maximum(abs(self.x), self._least_scale, dtype=np.float64)
-        if self.finite_gradient is not self.gradient or not math.isfinite(_peak(self.x)):
-            self.scales[~(np.isfinite(self.x) & np.isfinite(self.gradient))] = 0
-        self._largest = _peak(self.finite_gradient)
-        self._largest_effect = _peak(self.finite_gradient * self.scales)
-
-    def scale(self, index: int) -> float:
-        return max(abs(float(self.x[index])), self._least_scale)
-
-    def is_faint(self, index: int, numeric: float) -> bool:
-        """Whether even a step of 1% hardly lifts an element's effect above the output's round-off."""
-        slope = max(abs(self.gradient[index]), abs(numeric))
-        return bool(slope * self.scale(index) / 100 < 100 * self.experiment.noise[0])
-
-    def element(self, index: int, scale: float | None = None) -> Claim:
-        """The claim about one element, with steps relative to `scale`, or else to the usual one."""
-        experiment, x = self.experiment, self.x
-        origin, analytic, noise = x[index], float(self.gradient[index]), experiment.noise[0]
-        unit, centre = scale or self.scale(index), float(origin)
-
-        def measure(step: float) -> Slope:
-            sides = []
-            for signed in (step, -step):
-                x[index] = centre + signed * unit
-                # The step that was really taken, after rounding.
-                taken = float(x[index]) - centre
-                sides.append(experiment.change() / taken if taken else math.nan)
-            x[index] = origin
-            return Slope(step, (sides[0] + sides[1]) / 2, sides[0] - sides[1], noise / (step * unit))
-
-        size = min(self._largest, self._largest_effect / self.scale(index))
-        atol = experiment.config.atol
-        spacing = max(self._eps * abs(centre), float(np.finfo(x.dtype).smallest_subnormal)) / unit
-        return Claim(
-            analytic,
-            tolerance=atol * min(1, size) + (experiment.rtol * abs(analytic) if math.isfinite(analytic) else 0),
-            measure=measure,
-            least_step=max(2 * spacing, self._eps / 1000),
-            stair=0 if experiment.has_whole_outputs else _WIDEST_ROUNDING * self._eps / unit,
-            reach=1 if scale else max(1, 1 / unit),
-            rounding=8 * self._eps * size,
-            negligible=atol * min(1, experiment.largest_gradient),
-            atol=atol,
-        )
-
-    def slope_along(self, direction: Vector, step: float, part: slice = slice(None)) -> Slope:
-        """The slope along `direction`, or along that `part` of it."""
-        experiment, x = self.experiment, self.x[part]
-        origin, shift = x.copy(), direction[part] * step
-        np.add(origin, shift, out=x)
-        right = experiment.change() / step
-        np.subtract(origin, shift, out=x)
-        left = -experiment.change() / step
-        x[:] = origin
-        return Slope(step, (right + left) / 2, right - left, self.direction_noise / step)
-
-    @cached_property
-    def spread(self) -> float:
-        """The typical size of a slope along a random direction."""
-        return stats.norm(self.finite_gradient * self.scales)
-
-    @cached_property
-    def direction_noise(self) -> float:
-        return self.experiment.noise[1] + self._eps * self.spread / 2
-
-    def direction(self, direction: Vector) -> Claim:
-        """The claim along `direction`, whose elements are about as large as `scales`."""
-        experiment, atol = self.experiment, self.experiment.config.atol
-        return Claim(
-            float(self.finite_gradient @ direction),
-            tolerance=(experiment.rtol + atol) * self.spread,
-            measure=lambda step: self.slope_along(direction, step),
-            least_step=8 * self._eps,
-            stair=math.inf,
-            reach=max(1, 1 / self._least_scale),
-            rounding=8 * self._eps * self.spread,
-            negligible=atol * min(1, experiment.largest_gradient) * self._least_scale * math.sqrt(direction.size),
-            atol=atol,
-        )

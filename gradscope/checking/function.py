@@ -106,7 +106,8 @@ def _check(
         for position, variable in enumerate(arguments.variables)
     ]
     values, trace = arguments.values, None
-    checks = compare(subject, values, blanks, config, draws, tick)
+    evaluated = subject.quickest() if isinstance(subject, Differentiated) else subject
+    checks = compare(evaluated, values, blanks, config, draws, tick)
     if order == 1 and (ignored := _ignored(subject, values, checks, draws)):
         if len(ignored) < len(checks):
             notes.append(f"fn ignores its argument {', '.join(checks[i].name for i in ignored)}.")
@@ -150,7 +151,7 @@ def _ignored(subject: Subject, values: Values, checks: Sequence[Check], draws: D
 
     def has_effect(i: int) -> bool:
         x, noise = values[i], draws.array(DIRECTION, values[i].shape)
-        for far in (-x, x + noise, (abs(x) + 1) * 1e3 * noise, (abs(x) + 1) * -1e3 * noise):
+        for far in (-x, x + noise, (abs(x) + 1) * 1e3 * noise, (abs(x) + 1) * -1e30 * noise):
             moved = attempt(subject, [*values[:i], np.asarray(far, x.dtype), *values[i + 1 :]])
             if moved is None or not same_bits(moved, out):
                 return True

@@ -63,7 +63,7 @@ class Claim:
     reach: float
     # What rounding in the rule itself may add to `analytic`.
     rounding: float
-    # A slope that counts as zero beside the other inputs' gradients, and the `atol` that does so for other slopes.
+    # A slope that counts as zero beside the other inputs' gradients.
     negligible: float
     atol: float
 
@@ -88,7 +88,8 @@ def judge(claim: Claim, step: float) -> Verdict:
     for climb in (_descend, _ascend) if too_large else (_ascend, _descend):
         for smaller, larger in climb(claim, rungs):
             if (best := _confirmation(claim, smaller, larger)) is not None:
-                return Verdict("pass", best.central, best.step)
+                overruled = best.step < step and _differs_at_large_steps(claim)
+                return Verdict("round_off" if overruled else "pass", best.central, best.step)
     return _weigh(claim, [rung for rung in rungs if rung.is_finite], rungs[0].is_finite)
 
 
@@ -115,6 +116,13 @@ def _ascend(claim: Claim, rungs: list[Slope]) -> Iterator[tuple[Slope, Slope]]:
             return
         rungs.append(claim.measure(step))
         yield top, rungs[-1]
+
+
+def _differs_at_large_steps(claim: Claim) -> bool:
+    """Whether the function has another, smooth slope there: tiny steps miss a term that is computed in float32."""
+    near, far = claim.measure(_USUAL_LIMIT / _RATIO**2), claim.measure(_USUAL_LIMIT / _RATIO)
+    error = abs(near.central - claim.analytic) - claim.tolerance
+    return error > 20 * (abs(near.central - far.central) + abs(near.bend) + near.noise) and far.steepness > 0.1 * error
 
 
 def _persists(smaller: Slope, larger: Slope) -> bool:
@@ -178,8 +186,8 @@ def _weigh(claim: Claim, rungs: Sequence[Slope], defined_nearby: bool) -> Verdic
         outcome, best = "pass", _Estimate(flat[-1], 0, False)
     elif refuted:
         outcome = "round_off" if on_a_stair and 2 * flat[-1].noise < abs(best.slope.central) else "fail"
-    elif any(estimate.kinked and abs(estimate.slope.bend) > 8 * best.slope.noise for estimate in estimates):
-        outcome, best = "kink", min(estimates, key=lambda estimate: estimate.uncertainty)
+    elif (steadiest := min(estimates, key=lambda estimate: estimate.uncertainty)).kinked:
+        outcome, best = "kink", steadiest
     elif not math.isfinite(claim.analytic):
         outcome = "non_finite"
     else:

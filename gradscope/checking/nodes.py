@@ -81,6 +81,8 @@ def _chosen(t: TracerContext, nodes: Any) -> list[int]:
     recording = t.recording
     if nodes is None:
         return [i for i, node in enumerate(recording.nodes) if node.needs_grad and recording.edges[i]]
+    if isinstance(nodes, GradCheckConfig):
+        raise ArgumentTypeError("The second argument chooses nodes. Pass the settings as check_nodes(t, config=...).")
     several = isinstance(nodes, Iterable) and not isinstance(nodes, str | Handle)
     return sorted({i for key in (nodes if several else [nodes]) for i in recording.find_all(key)})
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gradscope.checking.experiment import Probe, Vector
-from gradscope.checking.subject import components, filled
+from gradscope.checking.probe import Probe
+from gradscope.checking.subject import filled
 from gradscope.checking.survey import Survey
+from gradscope.checking.vectors import Vector, components
 
 
 class Pattern(NamedTuple):

@@ -80,15 +80,6 @@ def working_value(x: Array, double_precision: bool) -> NDArray[Any]:
     return array.astype(widened(array.dtype), copy=False) if double_precision else array
 
 
-def components(x: NDArray[Any]) -> NDArray[Any]:
-    """`x` as a real vector, in which a complex element takes two places. A view if `x` is contiguous.
-
-    In PyTorch's convention a complex gradient is the pair of real ones, so everything past this point is real.
-    """
-    flat = x.ravel()
-    return flat.view(flat.real.dtype) if flat.dtype.kind == "c" else flat
-
-
 def pulled_back(pull: Pullback, weights: NDArray[Any]) -> Sequence[NDArray[Any] | None]:
     """The gradients under `weights`. A rule never sees a lone 1, which would hide that it ignores its upstream."""
     if weights.size != 1:

@@ -5,18 +5,20 @@ kink elsewhere in the array cannot cause one.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from gradscope.checking.draws import DIRECTION
-from gradscope.checking.experiment import Probe, Vector
 from gradscope.checking.ladder import Verdict, judge
+from gradscope.checking.probe import Probe
 from gradscope.checking.progress import Tick
 from gradscope.checking.screen import SHARPNESS
+from gradscope.checking.vectors import Vector
 
 _DIRECTIONS = 3
 _NEARBY_POINTS = 4
+_LONG = 200
 # Once this many elements have failed on the whole ladder, one step is enough to classify the others.
 _FULL_CONVICTIONS = 3
 # The elements that are tried whatever `max_elements` says, where directions leave a doubt or a failure needs a pattern.
@@ -40,6 +42,8 @@ class Survey:
         probe, limit = self.probe, self._experiment.config.max_elements
         sample = self._sample(probe.x.size if limit is None else limit)
         self._planned = len(sample) + _DIRECTIONS
+        if limit is None and self._is_long_and_smooth():
+            self._pass_on_one_side(sample)
         self.try_elements(sample)
         if probe.finite_gradient is not probe.gradient:
             self.try_elements(np.flatnonzero(~np.isfinite(probe.gradient))[:_FOLLOW_UP].tolist())
@@ -52,6 +56,10 @@ class Survey:
     @property
     def failures(self) -> list[int]:
         return [index for index, verdict in self.elements.items() if verdict.outcome == "fail"]
+
+    @property
+    def _set_aside(self) -> list[int]:
+        return [index for index, verdict in self.elements.items() if verdict.outcome not in ("pass", "fail")]
 
     def _sample(self, size: int) -> list[int]:
         """Where most of the gradient is zero, half of the sample comes from the rest."""
@@ -69,6 +77,26 @@ class Survey:
             if index not in self.elements:
                 self._report()
                 self.elements[index] = self._judge_element(index)
+
+    def _is_long_and_smooth(self) -> bool:
+        """Whether there are so many elements that halving the cost matters, and a direction finds no kink in them."""
+        experiment, probe = self._experiment, self.probe
+        is_long = sum(x.size for x in experiment.values) >= _LONG
+        if not (is_long and experiment.all_finite and experiment.rtol >= 100 * self._step):
+            return False
+        slope = probe.slope_along(experiment.draws.array(DIRECTION, probe.x.shape) * probe.scales, self._step / 10)
+        return abs(slope.bend) + slope.noise < experiment.rtol * probe.spread / math.sqrt(probe.x.size)
+
+    def _pass_on_one_side(self, indices: Sequence[int]) -> None:
+        """Pass the elements that agree with room to spare at one evaluation each. The others get both sides."""
+        probe, step = self.probe, self._step
+        for index in indices:
+            self._report()
+            tolerance = probe.tolerance(index) / 4
+            if self._experiment.noise[0] <= 4 * tolerance * step * probe.scale(index):
+                numeric = probe.one_sided(index, step * probe.scale(index))
+                if abs(numeric - probe.gradient[index]) <= tolerance:
+                    self.elements[index] = Verdict("pass", numeric, step)
 
     def _report(self) -> None:
         self._tick(min(1, (len(self.elements) + len(self.directions)) / self._planned))
@@ -104,7 +132,7 @@ class Survey:
     def _cover_the_rest(self, wanted: int) -> None:
         for number in range(_DIRECTIONS):
             self._report()
-            analytic, verdict, suspect = _try_direction(self.probe, number)
+            analytic, verdict, suspect = _try_direction(self.probe, number, self._set_aside)
             self.directions.append((analytic, self._unless_masked(analytic, verdict)))
             self.try_elements([] if suspect is None else [suspect])
             if verdict.outcome == "fail" and not self._stands(analytic, verdict, suspect):
@@ -114,8 +142,11 @@ class Survey:
         outcomes = {verdict.outcome for _, verdict in self.directions}
         # Kinks spoil a direction here, but not at a point nearby, where it can still point to a wrong element.
         if not self.failures and outcomes & {"kink", "non_finite"} and (beside := self._nearby(0)):
-            suspect = _try_direction(beside.probe, 0)[2]
-            self.try_elements([] if suspect is None else [suspect])
+            for number in range(_DIRECTIONS):
+                suspect = _try_direction(beside.probe, number, self._set_aside)[2]
+                self.try_elements([] if suspect is None else [suspect])
+                if suspect is None or self.failures:
+                    break
         if self.failures or outcomes != {"pass"}:
             self.try_elements(self._sample(_FOLLOW_UP))
 
@@ -158,10 +189,11 @@ def _excused(verdict: Verdict) -> Verdict:
     return verdict._replace(outcome="kink") if verdict.outcome == "fail" else verdict
 
 
-def _try_direction(probe: Probe, number: int) -> tuple[float, Verdict, int | None]:
+def _try_direction(probe: Probe, number: int, left_out: list[int]) -> tuple[float, Verdict, int | None]:
     """The claimed slope, the verdict on it, and the element to suspect if the error is enough to hide a wrong one."""
     experiment = probe.experiment
     direction = experiment.draws.array(DIRECTION + number, probe.x.shape) * probe.scales
+    direction[left_out] = 0
     claim = probe.direction(direction)
     length = math.sqrt(direction.size)
     sharp = claim.tolerance * (SHARPNESS if experiment.config.max_elements == 0 else min(SHARPNESS, 1 / length))
