@@ -19,6 +19,7 @@ __all__ = ["ClippingResult", "GradientClipper", "clip_arrays", "require_strategy
 # From float32 up, a factor in this range changes a gradient and scales its norm exactly, to rounding, provided that
 # the result is no smaller than the range's lower end. Any other product is formed in float64 and measured.
 _SMALLEST, _LARGEST_FACTOR = 1e-30, 1 - 1e-6
+_NO_FACTOR = np.ones(())
 
 # Set during a debugger's step. Node clips then let a non-finite gradient flow on, for the debugger to diagnose.
 PASS_NON_FINITE: ContextVar[bool] = ContextVar("gradscope_pass_non_finite", default=False)
@@ -49,6 +50,7 @@ def _finite_norms(gradients: Gradients) -> list[float]:
 def _clip(strategy: Strategy, gradients: Gradients, *, in_place: bool) -> tuple[list[Array], ClippingResults]:
     arrays, norms = list(gradients.arrays), _finite_norms(gradients)
     after, changed = list(norms), [False] * len(norms)
+    latest, factor = None, _NO_FACTOR
     with np.errstate(all="ignore"):
         changes, threshold = strategy.decide(arrays, norms, gradients.weights)
         for i, change in enumerate(changes):
@@ -58,7 +60,10 @@ def _clip(strategy: Strategy, gradients: Gradients, *, in_place: bool) -> tuple[
             if type(change) is float:
                 expected = norms[i] * change
                 if _SMALLEST < change < _LARGEST_FACTOR and expected > _SMALLEST and g.itemsize > 2:
-                    arrays[i] = np.multiply(g, change, g if in_place else None)
+                    if change is not latest or g.dtype is not factor.dtype or type(g) is not type(factor):
+                        # NumPy takes as long to convert a Python float as to scale a small array.
+                        latest, factor = change, module_of(g).asarray(change, g.dtype)
+                    arrays[i] = np.multiply(g, factor, g if in_place else None)
                     after[i], changed[i] = expected, True
                     continue
                 change = scaled(g, change)

@@ -49,6 +49,11 @@ def _power_ticks(low: int, high: int) -> range:
     return range(math.ceil(low / stride) * stride, high + 1, stride)
 
 
+def _span(steps: int) -> tuple[float, float]:
+    """The limits that the step axes of all panels share."""
+    return -0.5, 1.002 * (steps or 10)
+
+
 class _Panel:
     def __init__(self, ax: Axes, theme: Theme, title: str) -> None:
         self.ax, self.theme = style_axes(ax, theme), theme
@@ -59,7 +64,7 @@ class _Panel:
         ax.yaxis.set_label_coords(-0.1, 0.5)
 
     def _use_steps(self) -> None:
-        self.ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+        self.ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
         self.ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
         self.ax.set_xlabel("step")
 
@@ -73,8 +78,7 @@ class _Curves(_Panel):
     def _frame(self, steps: NDArray[Any], values: NDArray[np.float64], cursor: int | None, *, log: bool) -> None:
         """Fit the axes around the finite values."""
         ax, values = self.ax, values[np.isfinite(values)]
-        last = max(steps[-1], 1) if steps.size else 10
-        ax.set_xlim(-0.015 * last, 1.015 * last)
+        ax.set_xlim(_span(steps[-1] + 1 if steps.size else 0))
         if ax.get_yscale() != (scale := "log" if log else "linear"):
             ax.set_ylim(1, 10)
             ax.set_yscale(scale)
@@ -125,7 +129,7 @@ class NormPanel(_Curves):
         self._norm.set(data=(steps, norm), marker="o" if np.isfinite(norm).sum() < 20 else "")
         self._limit.set_data(steps[~failed], limit[~failed])
         self._spikes.set_data(steps[spiked], norm[spiked])
-        self._failures.set_data(steps[failed], np.full(failed.sum(), 0.96))
+        self._failures.set_data(steps[failed], np.zeros(failed.sum()))
         self._note.set_text("" if (norm > 0).any() or failed.any() else "Always 0" if steps.size else "No steps yet")
         self._frame(steps, np.concatenate([norm, limit]), cursor, log=True)
         marks = {self._limit: limited, self._spikes: spiked, self._failures: failed}
@@ -185,6 +189,7 @@ class HeatPanel(_Panel):
         if rows:
             self._cells.set_data(self._painted(grid[rows], measure))
         self._cells.set_extent((-0.5, records[-1].step + 0.5 if records else 10, max(len(rows), 1) - 0.5, -0.5))
+        self.ax.set_xlim(_span(history.steps))
         room = max(
             1, int(self.ax.get_position().height * self.ax.figure.figure.get_figheight() * 72 / _ROW_HEIGHT_IN_POINTS)
         )
@@ -195,7 +200,9 @@ class HeatPanel(_Panel):
         if measure.is_share:
             levels, ends = grid, ("0%", "100%")
         else:
-            low, high = decades(grid[np.isfinite(grid) & (grid > 0)])
+            positive = grid[np.isfinite(grid) & (grid > 0)]
+            # A few outliers take the end colours, and leave the contrast to the rest.
+            low, high = decades(np.percentile(positive, [2, 98]) if positive.size else positive)
             with np.errstate(divide="ignore"):
                 levels = ((np.log10(grid) - low) / (high - low)).clip(0, 1)
             ends = power_of_ten(low), power_of_ten(high)

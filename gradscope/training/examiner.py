@@ -14,11 +14,9 @@ from gradscope.training.findings import NO_NODE, FindingLog
 from gradscope.training.observation import Observation
 from gradscope.training.trends import Alert, Moment, Trends
 
-# A parameter whose gradient has been missing for this many steps in a row looks cut off.
-_MISSING_STEPS = 10
 # A run-away often begins as a spike, this many steps or fewer before it is recognised.
 _ONSET_STEPS = 10
-_WORTH_A_DIAGNOSIS = {"spike", "exploding", "vanishing", "dead"}
+_WORTH_A_DIAGNOSIS = {"spike", "exploding", "vanishing", "dead", "disconnected"}
 
 
 def _as_finding(alert: Alert, observation: Observation) -> Finding:
@@ -52,7 +50,6 @@ class Examiner:
         self.log = log
         self._trends = Trends()
         self._suspicions: Counter[str] = Counter()
-        self._missing: dict[str, int] = {}
         self._failure_keys: list[Hashable] = []
 
     def _is_due(self, reason: str, always_up_to: int = 1) -> bool:
@@ -89,13 +86,8 @@ class Examiner:
         alerts = self._trends.alerts(now)
         kinds = {alert.kind for alert in alerts}
         now.record.spike = "spike" in kinds
-        if "exploding" in kinds and ("exploding",) not in self.log.entries:
-            self.log.withdraw(lambda entry: entry.finding.kind == "spike" and entry.spans[0][0] >= step - _ONSET_STEPS)
-        reasons = (
-            ["first step"] * ("first step" not in self._suspicions)
-            + self._cut_off(now)
-            + sorted(kinds & _WORTH_A_DIAGNOSIS)
-        )
+        self._reconsider(now, kinds)
+        reasons = ["first step"] * ("first step" not in self._suspicions) + sorted(kinds & _WORTH_A_DIAGNOSIS)
         due = [reason for reason in reasons if self._is_due(reason)]
         diagnosed = diagnose(observation.trace) if observation.trace is not None and (due or thorough) else Report()
         found = [self._note_diagnosed(finding, step) for finding in diagnosed]
@@ -116,15 +108,15 @@ class Examiner:
         self._note(finding, step)
         return finding
 
-    def _cut_off(self, now: Moment) -> list[str]:
-        """Follow the parameters that get no gradient, and clear those that turn out to get one on some steps only."""
-        missing = {
-            r.name: self._missing.get(r.name, 0) + 1 for r in now.observation.parameters if not now.norms.get(r.name)
-        }
-        if back := self._missing.keys() - missing.keys():
-            self.log.withdraw(lambda entry: entry.finding.kind == "disconnected" and entry.finding.param in back)
-        self._missing = missing
-        return ["missing"] if any(steps >= _MISSING_STEPS for steps in missing.values()) else []
+    def _reconsider(self, now: Moment, kinds: set[str]) -> None:
+        """Withdraw the findings that this step puts in another light."""
+        found = {entry.finding.kind for entry in self.log.entries.values()}
+        if "exploding" in kinds and "exploding" not in found:
+            onset = now.record.step - _ONSET_STEPS
+            self.log.withdraw(lambda entry: entry.finding.kind == "spike" and entry.spans[0][0] >= onset)
+        if "disconnected" in found:
+            # A parameter that gets a gradient after all is one that sits out some steps.
+            self.log.withdraw(lambda e: e.finding.kind == "disconnected" and bool(now.norms.get(e.finding.param or "")))
 
 
 def _is_spoilt(observation: Observation) -> bool:

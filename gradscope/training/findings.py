@@ -82,15 +82,13 @@ class LoggedFinding:
     count: int = 0
 
     def extend(self, first: int, last: int) -> None:
-        previous = self.spans[-1] if self.spans else (-2, -2)
-        first = max(first, previous[1] + 1)
-        if first > last:
-            return
-        self.count += last - first + 1
-        if first == previous[1] + 1:
-            self.spans[-1] = previous[0], last
-        else:
-            self.spans[min(len(self.spans), _MAX_SPANS - 1) :] = [(first, last)]
+        """Add the steps from `first` to `last`, the latest step."""
+        kept = len(self.spans)
+        while kept and self.spans[kept - 1][1] >= first - 1:
+            kept -= 1
+            first = min(first, self.spans[kept][0])
+        self.count += last - first + 1 - sum(end - start + 1 for start, end in self.spans[kept:])
+        self.spans[min(kept, _MAX_SPANS - 1) :] = [(first, last)]
 
     def with_steps(self) -> RunFinding:
         values = {f.name: getattr(self.finding, f.name) for f in fields(Finding)}

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gradscope.autograd.callstack import Call
 from gradscope.autograd.node import Inputs, Literal, Node
 from gradscope.backend import Array, device_of, to_device
 from gradscope.tracing.context import TracerContext
@@ -97,11 +98,12 @@ class LayerFinder:
                 scope_outputs[call] = node
         for name, nodes in watched.items():
             yield Reading(name, "watch", _gradient(trace, nodes), Place(nodes[0].code, nodes[0].lasti), nodes[0])
-        found = [*self._activations(trace, layers, last_product)]
+        scope_of = {node: call for call, node in scope_outputs.items() if call is not None}
+        found = [*self._activations(trace, layers, scope_of, last_product)]
         activations = {node for nodes in layers.values() for node in nodes}
         scopes = defaultdict(list)
-        for call, node in scope_outputs.items():
-            if call is not None and node not in activations:
+        for node, call in scope_of.items():
+            if node not in activations:
                 scopes[_path(call)].append(node)
         for name, nodes in scopes.items():
             found.append(
@@ -110,7 +112,7 @@ class LayerFinder:
         yield from sorted(found, key=lambda reading: reading.node.serial)
 
     def _activations(
-        self, trace: TracerContext, layers: Mapping[tuple[Any, ...], list[Node]], last_product: int
+        self, trace: TracerContext, layers: Mapping[Any, list[Node]], scope_of: Mapping[Node, Call], last_product: int
     ) -> Iterator[Reading]:
         if len(self._names) > _MAX_CACHED_NAMES:
             self._names.clear()
@@ -119,7 +121,9 @@ class LayerFinder:
             gradient = _gradient(trace, nodes)
             if gradient is None or not gradient.size:
                 continue
-            if key not in self._names:
+            if first in scope_of:
+                self._names[key] = f"{_path(scope_of[first])} ({function})"
+            elif key not in self._names:
                 variable = trace.recording.source(trace.recording.ids[first]).variable
                 self._names[key] = f"{variable} = " * bool(variable) + function + f" after {after}" * bool(after)
             reading = Reading(self._names[key], "layer", gradient, Place(first.code, first.lasti), first)
@@ -128,7 +132,7 @@ class LayerFinder:
             yield reading
 
 
-def _path(call: Any) -> str:
+def _path(call: Call | None) -> str:
     names = []
     while call is not None:
         if call.is_scope:

@@ -43,6 +43,10 @@ class Alert:
     culprit: Reading | None = None
 
 
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
+
+
 class Spikes:
     """A global norm far above all recent ones.
 
@@ -68,8 +72,8 @@ class Spikes:
                 yield Alert(
                     "spike",
                     now.record.step,
-                    f"The global gradient norm jumped to {number(norm)}, {number(norm / usual)} times its recent "
-                    f"median of {number(usual)}. The largest part is in {largest.name}.",
+                    f"The global gradient norm jumped from about {number(usual)} to {number(norm)}, a factor of "
+                    f"{number(norm / usual)}. The largest part is in {largest.name}.",
                     "Look at that step's batch for outliers or wrong labels. To limit the harm, pass clip=gs.ZClip().",
                     largest.name,
                 )
@@ -176,7 +180,7 @@ class DeadUnits:
             is_sparse = silent.size - dead > 4 * max(awake_now, 1)
             if dead >= self.SHARE * silent.size and not is_sparse and (worst is None or dead / silent.size > worst[0]):
                 worst = dead / silent.size, reading
-        if worst:
+        if worst and now.observation.loss != 0:
             share, reading = worst
             state = "have been off for every input" if reading.kind == "layer" else "have had a gradient of exactly 0"
             yield Alert(
@@ -217,15 +221,37 @@ class Frozen:
                     self._since.setdefault(name, now.record.step - 1)
         patience = self.PATIENCE if self._moved else self.PATIENCE_FOR_ALL
         if stuck := [name for name in still if self._waited.get(name, 0) >= patience]:
-            listed = ", ".join(stuck[:4]) + (f" and {len(stuck) - 4:,} more" if len(stuck) > 4 else "")
             yield Alert(
                 "frozen",
                 self._since[stuck[0]],
-                f"No update has changed {listed}, although gradients have arrived for {patience} steps.",
+                f"No update has changed {_listed(stuck)}, although gradients have arrived for {patience} steps.",
                 "Hand every parameter to the optimizer, and check that the learning rate is large enough to register "
                 "in its dtype. To freeze one on purpose, set requires_grad = False.",
                 stuck[0],
                 next(reading for reading in now.observation.parameters if reading.name == stuck[0]),
+            )
+
+
+class CutOff:
+    """Parameters that backward has not reached for many steps. Sitting out some, as a GAN's halves do, is fine."""
+
+    PATIENCE = 20
+
+    def __init__(self) -> None:
+        self._since: dict[str, int] = {}
+
+    def __call__(self, now: Moment) -> Iterator[Alert]:
+        step, missing = now.record.step, [r for r in now.observation.parameters if r.gradient is None]
+        self._since = {reading.name: self._since.get(reading.name, step) for reading in missing}
+        if lost := [reading for reading in missing if step - self._since[reading.name] + 1 >= self.PATIENCE]:
+            yield Alert(
+                "disconnected",
+                self._since[lost[0].name],
+                f"No gradient has reached {_listed([reading.name for reading in lost])} for {self.PATIENCE} steps.",
+                "Look for a .detach(), or a branch that is no longer taken. To freeze a parameter on purpose, set "
+                "requires_grad = False.",
+                lost[0].name,
+                lost[0],
             )
 
 
@@ -293,7 +319,7 @@ class Trends:
     }
 
     def __init__(self) -> None:
-        self._detectors = (NotZeroed(), Drift(), Spikes(), DeadUnits(), Frozen(), Overclipping())
+        self._detectors = (NotZeroed(), Drift(), Spikes(), DeadUnits(), Frozen(), CutOff(), Overclipping())
 
     def alerts(self, now: Moment) -> list[Alert]:
         found = [alert for detect in self._detectors for alert in detect(now)]

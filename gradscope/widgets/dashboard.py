@@ -29,6 +29,7 @@ _SHORTEST_INTERVAL = 0.25
 # The share of a running loop's time that may go to drawing.
 _DRAWING_SHARE = 0.08
 _STILL_WIDTH = 960
+_BUSY = ("running", "training")
 
 
 class _Probe(ThemeProbe):
@@ -48,7 +49,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
         self._lock, self._refreshing = threading.RLock(), False
         # Whether a plain loop has made a step in the cell that is running.
         self._in_loop = False
-        self._status = ""
+        self._status, self._timer = "", threading.Timer(0, self.refresh)
         self._text_due = self._picture_due = 0.0
         self._figures: dict[tuple[int, str], HistoryFigure] = {}
         self._drawn: object = None
@@ -64,22 +65,22 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
 
     def _build(self, debugger: GradientDebugger) -> list[Any]:
         self._header, self._notice, self._findings = ipywidgets.HTML(), ipywidgets.HTML(), ipywidgets.HTML()
-        self._picture = styled(ipywidgets.Image(format="png"), "gs-history")
+        self._picture = styled(ipywidgets.Image(format="png"), "gd-history")
         self.run_bar, self.clip_control = RunBar(debugger, self._act), ClipControl(debugger, self._act)
         self.step_picker = StepPicker(debugger, self._act)
         self.measure = ipywidgets.Dropdown(options=list(MEASURES), description="Heat map")
         self.series = ipywidgets.Dropdown(description="Histograms")
         for chooser, traits in ((self.measure, "value"), (self.series, "value"), (self._probe, ["name", "width"])):
             chooser.observe(lambda _: self._act(lambda: None), traits)
-        findings = styled(ipywidgets.VBox([ipywidgets.HTML(tag("b", "Findings")), self._findings]), "gs-card")
+        findings = styled(ipywidgets.VBox([ipywidgets.HTML(tag("b", "Findings")), self._findings]), "gd-card")
         return [
             self._probe,
             self._header,
             self.run_bar.widget,
-            styled(self._notice, "gs-alert"),
+            styled(self._notice, "gd-alert"),
             self._picture,
-            styled(row(self.measure, self.series), "gs-choices"),
-            styled(ipywidgets.Box([findings, self.clip_control.widget]), "gs-cards"),
+            styled(row(self.measure, self.series), "gd-choices"),
+            styled(ipywidgets.Box([findings, self.clip_control.widget]), "gd-cards"),
             self.step_picker.widget,
         ]
 
@@ -108,9 +109,17 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
         if self._shell is not None and threading.current_thread() is threading.main_thread():
             self._in_loop = True
         status, now = self._current_status(), time.monotonic()
-        is_busy = status in ("running", "training")
-        if not is_busy or status != self._status or now >= self._text_due:
-            self.refresh(draw=not is_busy or now >= self._picture_due)
+        run = self._debugger.current_run if self._debugger else None
+        if status in _BUSY:
+            if status != self._status or now >= self._text_due:
+                self.refresh(draw=now >= self._picture_due)
+        elif run is not None and run.thread is threading.current_thread():
+            self.refresh()
+        elif not self._timer.is_alive():
+            # Nothing will announce the end of a loop on a thread of the user's own.
+            self._timer = threading.Timer(self._picture_due - now, self.refresh)
+            self._timer.daemon = True
+            self._timer.start()
 
     def _after_cell(self, result: object) -> None:
         if self._in_loop:
@@ -143,7 +152,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
             self.series.value = chosen or names[0]
 
     def _draw(self, debugger: GradientDebugger) -> None:
-        started, is_busy = time.monotonic(), self._status in ("running", "training")
+        started, is_busy = time.thread_time(), self._status in _BUSY
         look = max(self._probe.width, 320), str(self._probe.name)
         choices = self.measure.value, self.series.value, self.step_picker.step
         if (wanted := (debugger.steps, look, choices, is_busy)) != self._drawn:
@@ -153,11 +162,13 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
             # A moving picture can do with a quarter of the pixels.
             figure.set_dpi(PIXELS_PER_INCH if is_busy else DPI)
             self._picture.value, self._drawn = to_png(figure), wanted
-            self._picture_due = started + (time.monotonic() - started) / _DRAWING_SHARE
         if not is_busy and self._stills and self._still_steps != debugger.steps:
             self._still_steps, still = debugger.steps, _still(debugger)
             for output in self._stills:
                 output.update(**still)
+        is_in_step = is_busy or self._timer is threading.current_thread()
+        rest = (time.thread_time() - started) / _DRAWING_SHARE if is_in_step else _SHORTEST_INTERVAL
+        self._picture_due = time.monotonic() + rest
 
     def _ipython_display_(self) -> None:
         """The widget, and then a picture that it hides. A saved notebook shows that in its place."""

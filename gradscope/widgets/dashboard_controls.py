@@ -22,7 +22,7 @@ _SUGGESTED_PERCENTILE = 95
 
 
 def row(*children: Any) -> Any:
-    return styled(ipywidgets.Box(children), "gs-line")
+    return styled(ipywidgets.Box(children), "gd-line")
 
 
 def show_if(widget: Any, shown: bool) -> None:
@@ -34,13 +34,13 @@ class RunBar:
 
     def __init__(self, debugger: GradientDebugger, act: Act) -> None:
         self._debugger = debugger
-        self._progress, self._count = ipywidgets.IntProgress(), styled(ipywidgets.HTML(), "gs-progress-text")
+        self._progress, self._count = ipywidgets.IntProgress(), styled(ipywidgets.HTML(), "gd-progress-text")
 
         def control(label: str) -> Any:
             return button(label, lambda: act(getattr(debugger.current_run, label.lower())))
 
         self.buttons = {label: control(label) for label in ("Pause", "Resume", "Step", "Stop")}
-        self.widget = styled(row(self._progress, self._count, *self.buttons.values()), "gs-run")
+        self.widget = styled(row(self._progress, self._count, *self.buttons.values()), "gd-run")
 
     def refresh(self) -> None:
         run = self._debugger.current_run
@@ -68,7 +68,7 @@ class ClipControl:
         self.suggest = button("Use suggestion", lambda: act(lambda: self._choose(self._suggestion)))
         self.off = button("No clipping", lambda: act(lambda: self._choose(None)))
         children = [self._title, self._bars, self.slider, self._effect, row(self.suggest, self.off)]
-        self.widget = styled(ipywidgets.VBox(children), "gs-card", "gs-clip-control")
+        self.widget = styled(ipywidgets.VBox(children), "gd-card", "gd-clip-control")
 
     def _choose(self, threshold: float | None) -> None:
         self._chosen = [None if threshold is None else GlobalNorm(float(f"{threshold:.3g}"))]
@@ -86,7 +86,7 @@ class ClipControl:
             self.suggest.description = f"Use {number(self._suggestion)} ({_SUGGESTED_PERCENTILE}th percentile)"
         self._fit_slider([norms.percentile(5), largest] if largest else [], threshold)
         self._title.value = markup.box(
-            "gs-heading", tag("b", "Clipping"), markup.box("gs-chip gs-mono", strategy or "off")
+            "gd-heading", tag("b", "Clipping"), markup.box("gs-chip gs-mono", strategy or "off")
         )
         self._bars.value = markup.distribution(norms, self.slider.min, self.slider.max, threshold)
         self._effect.value = self._describe(threshold, deferred)
@@ -116,9 +116,10 @@ class ClipControl:
         elif threshold is None:
             text = "The global norms so far. Drag the slider to put a limit on them."
         else:
-            text = f"A limit of {number(threshold)} would clip {markup.percent(norms.share_above(threshold))} of the steps so far."
+            share = markup.percent(norms.share_above(threshold))
+            text = f"A limit of {number(threshold)} would clip {share} of the steps so far."
         waiting = markup.box("gs-notice gs-warning", "The loop's cell is running: changes apply when the cell ends.")
-        return markup.box("gs-effect", text, waiting if deferred else "")
+        return markup.box("gd-effect", text, waiting if deferred else "")
 
 
 class StepPicker:
@@ -130,11 +131,11 @@ class StepPicker:
         self.inspector: Inspector | None = None
         self.slider = ipywidgets.IntSlider(max=0, readout=False, continuous_update=False)
         self.slider.observe(lambda _: act(self._open_chosen), "value")
-        self._label, self._holder = styled(ipywidgets.HTML(), "gs-step-text"), ipywidgets.VBox()
+        self._label, self._holder = styled(ipywidgets.HTML(), "gd-step-text"), ipywidgets.VBox()
         self.toggle = button("Inspect", lambda: act(self.close if self.inspector else self._open_chosen))
         title = ipywidgets.HTML(tag("b", "Kept traces"))
         self.widget = styled(
-            ipywidgets.VBox([row(title, self.slider, self._label, self.toggle), self._holder]), "gs-steps"
+            ipywidgets.VBox([row(title, self.slider, self._label, self.toggle), self._holder]), "gd-steps"
         )
 
     def _open_chosen(self) -> None:
@@ -166,5 +167,5 @@ class StepPicker:
         chip = (
             markup.box("gs-chip gs-bad", "first failure") if failure is not None and traces.get(step) is failure else ""
         )
-        self._label.value = markup.box("gs-heading", f"step {step:,}", chip)
+        self._label.value = markup.box("gd-heading", f"step {step:,}", chip)
         self.toggle.description = "Close" if self.inspector else "Inspect"

@@ -18,7 +18,7 @@ def box(classes: str, *children: object) -> Markup:
 
 
 def _tile(label: str, value: str, tone: str = "") -> Markup:
-    return box(f"gs-tile {tone}", box("gs-muted", label), tag("b", value))
+    return box(f"gd-tile {tone}", box("gs-muted", label), tag("b", value))
 
 
 def header(debugger: GradientDebugger, status: str) -> Markup:
@@ -33,8 +33,8 @@ def header(debugger: GradientDebugger, status: str) -> Markup:
         _tile("Not finite", f"{history.failed_steps:,}", "gs-bad" * bool(history.failed_steps)),
         _tile("Findings", f"{findings:,}", "gs-warning" * bool(findings)),
     ]
-    chip = box(f"gs-chip gs-status {_TONES.get(status, '')}", status) if status else ""
-    return box("gs-head", box("gs-title", tag("b", "Training run"), chip), box("gs-tiles", *tiles))
+    chip = box(f"gs-chip gd-status {_TONES.get(status, '')}", status) if status else ""
+    return box("gd-head", box("gd-title", tag("b", "Training run"), chip), box("gd-tiles", *tiles))
 
 
 def percent(share: float) -> str:
@@ -44,7 +44,7 @@ def percent(share: float) -> str:
 
 def findings(debugger: GradientDebugger) -> Markup:
     if found := debugger.findings:
-        return box("gs-findings", *(Markup(finding._repr_html_()) for finding in found[:20]), _more(len(found) - 20))
+        return box("gd-findings", *(Markup(finding._repr_html_()) for finding in found[:20]), _more(len(found) - 20))
     if not debugger.steps:
         return box("gs-notice gs-muted", "Nothing is recorded yet. Run a loop with debugger.step(), or debugger.run.")
     return box("gs-notice gs-good", f"No problems found in {count(debugger.steps, 'step')}.")
@@ -72,4 +72,4 @@ def distribution(norms: NormSample, low: float, high: float, threshold: float | 
     if threshold is not None:
         along = min(max((math.log10(threshold) - low) / (high - low), 0), 1)
         bars.append(tag("span", style=f"left:{along:.1%}"))
-    return box("gs-bars", *bars)
+    return box("gd-bars", *bars)
