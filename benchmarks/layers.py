@@ -103,6 +103,14 @@ def time_optimizer(library, name, count, size):
     return mean_seconds(getattr(framework.optim, name)(params, **OPTIMIZERS[name]).step)
 
 
+def time_optimizers(library):
+    return {
+        f"{name}, {label}": time_optimizer(library, name, *sizes)
+        for name in OPTIMIZERS
+        for label, sizes in PARAMETER_SETS.items()
+    }
+
+
 def side_by_side(measure, *args):
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
@@ -121,11 +129,8 @@ def main():
         np.testing.assert_allclose(our_loss, their_loss, rtol=1e-4)
         rows.append(row(name, ours, theirs))
     print_table("gs.nn: forward and backward", ("Model", "gradscope", "PyTorch, fused", "Times faster"), rows)
-    rows = [
-        row(f"{name}, {label}", *side_by_side(time_optimizer, name, *sizes))
-        for name in OPTIMIZERS
-        for label, sizes in PARAMETER_SETS.items()
-    ]
+    ours, theirs = side_by_side(time_optimizers)
+    rows = [row(label, ours[label], theirs[label]) for label in ours]
     print_table("gs.optim: one step", ("Optimizer", "gradscope", "PyTorch", "Times faster"), rows)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradscope.autograd.backward import run_recorded
+from gradscope.autograd.handing_out import hand_out
 from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.mode import MODE, changed_mode, untraced
 from gradscope.autograd.node import Node
@@ -193,7 +194,7 @@ class Evaluation:
     def plain(self, x: Array) -> Array:
         """An array of the caller's own, where the arguments came from; a NumPy scalar if it has no axes."""
         x = copy_of(to_device(x, "cpu") if self._on_host else x)
-        return x[()] if x.ndim == 0 else x
+        return hand_out(x[()] if x.ndim == 0 else x)
 
     def _wanted_outside(self, roots: list[Node]) -> set[Node]:
         """The nodes under `roots` that depend on a parameter or on an argument of an enclosing evaluation."""

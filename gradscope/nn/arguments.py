@@ -67,6 +67,10 @@ def require_shape(name: str, x: Array | None, *allowed: Shape) -> None:
         raise ArgumentError(f"{name} must have shape {' or '.join(map(str, allowed))}, not {x.shape}.")
 
 
+def broadcasts_to(shape: Shape, whole: Shape) -> bool:
+    return len(shape) <= len(whole) and all(n in (1, m) for n, m in zip(shape[::-1], whole[::-1], strict=False))
+
+
 def one_of(name: str, value: Any, options: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ArgumentError(f"{name} must be {' or '.join(map(repr, options))}, not {value!r}.")

@@ -11,7 +11,17 @@ from gradscope.backend import Array, device_of, module_of, to_device
 from gradscope.errors import ArgumentError, ArgumentTypeError
 from gradscope.nn import init
 from gradscope.nn.activations import softmax
-from gradscope.nn.arguments import array_or_tensor, finite, floating, fraction, one_step, require_shape, size, value_of
+from gradscope.nn.arguments import (
+    array_or_tensor,
+    broadcasts_to,
+    finite,
+    floating,
+    fraction,
+    one_step,
+    require_shape,
+    size,
+    value_of,
+)
 from gradscope.nn.basic import Linear, dropout, linear
 from gradscope.nn.module import Module
 from gradscope.nn.parameter import Parameter, new_parameter
@@ -42,9 +52,7 @@ def _weights(query: Array, key: Array, masks: list[Array], scale: float | None, 
     if not masks:
         return dropout(softmax(scores), dropout_p)
     mask = functools.reduce(np.add, masks)
-    if mask.ndim > scores.ndim or any(
-        m not in (1, n) for m, n in zip(mask.shape[::-1], scores.shape[::-1], strict=False)
-    ):
+    if not broadcasts_to(mask.shape, scores.shape):
         raise ArgumentError(f"A mask of shape {mask.shape} does not broadcast to scores of shape {scores.shape}.")
     sees = (value_of(mask) != -np.inf).any(-1, keepdims=True)
     if sees.all():

@@ -9,6 +9,7 @@ from gradscope.backend import Array, device_of, to_device
 from gradscope.errors import ArgumentError, UnsupportedError
 from gradscope.nn.arguments import (
     array_or_tensor,
+    broadcasts_to,
     floating,
     fraction,
     indices,
@@ -35,7 +36,7 @@ def _spread(name: str, values: Any, x: Array) -> Array:
     if type(values) in (int, float):
         return values
     values = floating(values, x)
-    if values.ndim > x.ndim or any(n not in (1, m) for n, m in zip(values.shape[::-1], x.shape[::-1], strict=False)):
+    if not broadcasts_to(values.shape, x.shape):
         raise ArgumentError(
             f"The {name} has shape {values.shape} and the input {x.shape}. Broadcasting, where it is possible, would "
             f"pair every row with every other. Reshape one of them, as in {name}.reshape(input.shape)."

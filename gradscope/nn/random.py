@@ -17,6 +17,7 @@ def manual_seed(seed: int) -> np.random.Generator:
     The numbers are the same on every device. They are not PyTorch's, and NumPy's global generator is left alone.
     """
     global _generator
+    # The check's own result has passed through a float, which rounds a 64-bit seed.
     checked_count("seed", seed)
     _generator = np.random.default_rng(int(seed))
     return _generator
