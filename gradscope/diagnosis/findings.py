@@ -60,14 +60,16 @@ class Finding:
             lines += textwrap.wrap(paragraph, _WIDTH, initial_indent="  ", subsequent_indent="  ")
         return "\n".join(lines)
 
+    def _place(self) -> str:
+        return f"{self.source} · node {self.node}" + (f" · {count(len(self.nodes), 'node')}" * (len(self.nodes) > 1))
+
     def _html(self, colour: str) -> Markup:
         before, marked, after = self._marked()
         badge = f"{_MONO};padding:1px 8px;border-radius:10px;color:#fff;font-weight:600;background:{colour}"
-        place = f"{self.source} · node {self.node}" + (f" · {count(len(self.nodes), 'node')}" * (len(self.nodes) > 1))
         mark = tag("span", marked, style=f"background:{colour}38;border-bottom:2px solid {colour}")
         return _card(
             colour,
-            tag("div", tag("span", self.kind, style=badge), tag("span", place, style="margin-left:10px;opacity:0.7")),
+            tag("div", tag("span", self.kind, style=badge), tag("span", self._place(), style="margin-left:10px;opacity:0.7")),
             tag("div", before, mark, after, style=_CODE) if marked else "",
             tag("div", self.message),
             tag("div", tag("b", "Fix: "), self.fix, style="margin-top:4px") if self.fix else "",

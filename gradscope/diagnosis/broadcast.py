@@ -1,0 +1,137 @@
+"""Broadcasts that pair every sample with every other by accident."""
+
+import re
+
+import numpy as np
+
+from gradscope.backend import Shape
+from gradscope.diagnosis.evidence import Evidence
+from gradscope.diagnosis.families import DISTANCES, LAYERS, MOVES, SCALINGS, SUMS, TOTALS
+from gradscope.diagnosis.reasons import is_elementwise
+
+_NEW_AXIS = re.compile(r"None|newaxis|expand_dims|reshape|\.T\b")
+_REDUCTIONS = TOTALS | {"max", "min", "std", "var", "norm", "logsumexp"}
+_LONGEST_LOSS = 60
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(n for n in shape if n != 1)
+
+
+def _origin(ev: Evidence, i: int) -> int:
+    """The node that `i` is a rearrangement, or an elementwise function, of."""
+    for _ in range(6):
+        operands = [j for j in ev.operands[i] if j >= 0]
+        if len(set(operands)) != 1 or ev.size(operands[0]) != ev.size(i):
+            break
+        i = operands[0]
+    return i
+
+
+def _is_outer(ev: Evidence, i: int) -> bool:
+    """Whether a node pairs each element of one operand with each of another that has the same shape but for 1s."""
+    operands = [j for j in ev.operands[i] if j >= 0][-2:]
+    if len(operands) < 2 or not 1 < ev.size(operands[0]) < ev.size(i):
+        return False
+    a, b = (ev.nodes[j].shape for j in operands)
+    return _squeezed(a) == _squeezed(b) and (is_elementwise(ev, i) or ev.ops[i] == "where")
+
+
+def _pairs_are_averaged(ev: Evidence, start: int, *, only_distances: bool) -> bool:
+    """Whether the pairs go into the loss all alike. An intended table is masked, indexed or reduced along one axis."""
+    full = ev.size(start)
+    single = ev.size(ev.operands[start][-1])
+    inside, waiting, ended = {start}, [start], False
+    for i in waiting:
+        for user in ev.consumers[i]:
+            op, whole = ev.ops[user], ev.size(i) == full or ev.size(i) > single
+            if user in inside:
+                continue
+            if ev.size(user) == 1 and op in TOTALS | DISTANCES | {"mse_loss", "l1_loss", "huber_loss"}:
+                ended = ended or bool(ev.reached[user]) or not ev.roots
+                continue
+            if op in LAYERS or op == "getitem" or len(inside) > _LONGEST_LOSS:
+                return False
+            plain = op in TOTALS | DISTANCES | SUMS | SCALINGS | MOVES
+            if not plain and (only_distances or not whole or ev.size(user) != full):
+                return False
+            inside.add(user)
+            waiting.append(user)
+    compared = any(ev.recording.ids.get(out.node) in inside for out in ev.exits)
+    for i in inside - {start}:
+        for j in ev.operands[i]:
+            if j >= 0 and j not in inside and ev.size(j) >= full and not _grew_alike(ev, j):
+                if not (compared and not ev.operands[j]):
+                    return False
+            elif j >= 0 and j not in inside and ev.size(i) < full and ev.size(j) > 1 and ev.ops[i] in SUMS:
+                return False
+    return ended
+
+
+def _grew_alike(ev: Evidence, i: int) -> bool:
+    """Whether a node comes, by elementwise steps, from another accidental pairing."""
+    for _ in range(6):
+        if _is_outer(ev, i):
+            return _origin(ev, ev.operands[i][-2]) != _origin(ev, ev.operands[i][-1]) and ev.tracked[i]
+        wide = [j for j in ev.operands[i] if j >= 0 and ev.size(j) == ev.size(i)]
+        if not wide:
+            break
+        i = wide[0]
+    return False
+
+
+def _report_outer(ev: Evidence, group: list[int], paired_with_itself: set[int]) -> None:
+    i = group[0]
+    a, b = [j for j in ev.operands[i] if j >= 0][-2:]
+    if {_origin(ev, a), _origin(ev, b)} & paired_with_itself:
+        return
+    first, second = ev.nodes[a].shape, ev.nodes[b].shape
+    spelled_out = len(first) == len(second) or any(map(_NEW_AXIS.search, ev.recording.source(i).operands))
+    if spelled_out and (ev.ops[i] != "subtract" or (ev.tracked[a] and ev.tracked[b])):
+        return
+    if _pairs_are_averaged(ev, i, only_distances=spelled_out):
+        message = (
+            f"{ev.ops[i]} broadcasts {ev.name(a)} {first} against {ev.name(b)} {second} to {ev.nodes[i].shape}. "
+            "Every sample is paired with every other and the loss averages the pairs, so it no longer matters "
+            "which belongs to which."
+        )
+        wider = a if len(first) >= len(second) else b
+        fix = f"give both the same shape, for example by reshaping {ev.name(wider)} to {second if wider == a else first}."
+        ev.report("broadcast", group, message, fix, params=ev.parameters_behind(group)[::-1])
+        ev.symptoms |= ev.downstream(group)
+
+
+def _report_misaligned(ev: Evidence, group: list[int]) -> None:
+    """A statistic of each row that, for want of keepdims, is applied to the columns of a square array."""
+    i = group[0]
+    a, b = ev.operands[i]
+    shape = ev.nodes[a].shape
+    if len(shape) < 2 or ev.nodes[b].shape != shape[:-1] or shape[-1] == 1:
+        return
+    reduced = _origin(ev, b)
+    params = ev.nodes[reduced].params
+    if ev.ops[reduced] not in _REDUCTIONS or params.get("axis") not in (-1, len(shape) - 1, (-1,), (len(shape) - 1,)):
+        return
+    x = ev.nodes[a].value
+    own = _origin(ev, ev.operands[reduced][0]) == _origin(ev, a) and len(ev.consumers[b]) == 1
+    if own and not np.allclose(x, np.swapaxes(x, -1, -2), atol=0):
+        message = (
+            f"The {ev.place(reduced)} gives one number for each row of {ev.name(a)} {shape}, but without its axis it "
+            "is broadcast along the columns. That raises no error only because the lengths are equal."
+        )
+        ev.report("broadcast", group, message, f"pass keepdims=True to {ev.ops[reduced]}.")
+
+
+def find(ev: Evidence) -> None:
+    shapes = [node.shape for node in ev.nodes]
+    mixed = [
+        i for i, js in enumerate(ev.operands) if len(js) > 1 and min(js[-2:]) >= 0 and shapes[js[-1]] != shapes[js[-2]]
+    ]
+    outer = [i for i in mixed if shapes[i] not in (shapes[j] for j in ev.operands[i][-2:]) and _is_outer(ev, i)]
+    origins = [{_origin(ev, j) for j in ev.operands[i][-2:]} for i in outer]
+    paired_with_itself = {j for pair in origins if len(pair) == 1 for j in pair}
+    for group in ev.by_site(outer):
+        if group[0] not in ev.symptoms:
+            _report_outer(ev, group, paired_with_itself)
+    for group in ev.by_site(i for i in mixed if ev.ops[i] in ("subtract", "divide")):
+        _report_misaligned(ev, group)

@@ -1,0 +1,146 @@
+"""Ops that pass exactly no gradient although the loss wants their result to change."""
+
+import math
+
+import numpy as np
+
+from gradscope.diagnosis.evidence import Evidence, spread
+from gradscope.diagnosis.families import LAYERS, LINEAR, MOVES, SCALINGS, STEPS, SUMS, SWITCHES
+from gradscope.diagnosis.rerun import Rerun
+from gradscope.display import number
+
+# The share of the upstream gradient that must pull a result off its flat. Below it the loss is content, as a hinge is.
+STUCK = 0.1
+_WAKE = "centre and rescale what comes in (inputs, bias, learning rate), or use a leaky or smooth function here."
+
+
+def layer_before(ev: Evidence, i: int) -> bool:
+    """Whether a node is the output of a product with weights, give or take a bias, a scale or a mask."""
+    frontier = [i]
+    for _ in range(6):
+        if any(ev.ops[k] in LAYERS or ev.ops[k].endswith("_norm") for k in frontier):
+            return True
+        frontier = [j for k in frontier if ev.ops[k] in SUMS | SCALINGS | MOVES | {"where"} for j in ev.parents(k)][:8]
+    return False
+
+
+def _is_switch(ev: Evidence, i: int, j: int) -> bool:
+    """Whether node `i` is flat in `j` by its own nature, or through a mask made by comparing `j` or its source."""
+    compared = {out.node for out in ev.exits if out.how.startswith(("less", "greater"))}
+    near = [j, *ev.parents(j)]
+    near += [k for other in near for k in ev.consumers[other][:8]]
+    if ev.ops[i] in ("where", "select", "multiply"):
+        masks = [k for k in near if ev.ops[k] in STEPS]
+        return bool(masks) or any(ev.nodes[k] in compared for k in near)
+    return ev.ops[i] in SWITCHES or ev.nodes[i].op.custom
+
+
+def _stuck_share(ev: Evidence, i: int, j: int) -> float:
+    """The share of node `i`'s gradient that asks for a change which moving its starved operands could bring."""
+    g, out, x = np.real(ev.gradient(i)), ev.value(i), ev.value(j)
+    if _is_switch(ev, i, j) and x.shape in (out.shape, ()):
+        # The input lies beyond the bound, so the result is free to move to the other side.
+        moves = [np.where(out == x, 1, out - x)]
+    else:
+        starved = [k for k in ev.parents(i) if not ev.norm[k]]
+        runs = [Rerun(ev, {k: ev.value(k) + sign * (1 + abs(ev.value(k))) for k in starved}, [i]) for sign in (1, -1)]
+        moves = [run.value(i) - out for run in runs]
+    if not any(move.any() for move in moves):
+        return math.nan
+    wanted = np.any(np.stack([np.sign(g) * np.real(move) < 0 for move in moves]), axis=0)
+    return float(np.sum(abs(g) * wanted, dtype=float) / np.sum(abs(g), dtype=float))
+
+
+def _span(ev: Evidence, j: int) -> str:
+    x = np.real(ev.value(j))
+    return f"from {number(float(x.min()))} to {number(float(x.max()))}"
+
+
+def _judge(ev: Evidence, group: list[int], j: int, starved: list[int]) -> None:
+    i, op = group[0], ev.ops[group[0]]
+    lost = f"no gradient reaches {ev.names(starved)}"
+    zeros = [k for k in ev.operands[i] if k >= 0 and k != j and not ev.sizes["norm"][k]]
+    if ev.recording.is_write(i) or op in MOVES:
+        ev.report("dead", group, f"The loss reads none of these elements this time, so {lost}.", params=starved)
+    elif op in SCALINGS | LAYERS and any(ev.norm[k] for k in zeros):
+        message = f"{ev.name(zeros[0])} is 0 for now, so {lost}. That ends as soon as it moves."
+        ev.report("dead", group, message, params=starved)
+    elif math.isnan(stuck := _stuck_share(ev, i, j)):
+        # A constant mask is a fault only if it shuts off nearly the whole model, every time that the line runs.
+        share = sum(map(ev.size, starved)) / sum(map(ev.size, ev.parameters))
+        always = len(group) == sum(ev.site(k) == ev.site(i) for k in range(len(ev.nodes)))
+        fix = "check the mask or factor: it may be inverted, or rounded to 0 by an integer dtype."
+        message = f"{op} masks out or multiplies by 0 all of {ev.name(j)}, so {lost}."
+        starved_too = [p for p in ev.parameters if not ev.norm[p]]
+        share = max(share, sum(map(ev.size, starved_too)) / sum(map(ev.size, ev.parameters)))
+        ev.report("dead", group, message, fix * (always and share > 0.8), params=starved)
+    elif stuck < STUCK:
+        ev.report("dead", group, f"The loss is content with the result of {op}, so {lost}.", params=starved)
+    elif not ev.sizes["norm"][j] and op not in SWITCHES:
+        message = f"{op} gets only zeros, where it has no slope, so {lost}. Training cannot leave this point."
+        ev.report("dead", group, message, "start from small random values, not from zeros.", params=starved)
+    else:
+        message = (
+            f"{op} is flat for all of {ev.name(j)}, which runs {_span(ev, j)}. The loss wants the result to change "
+            f"({stuck:.0%} of its gradient pulls away from the flat), but {lost}."
+        )
+        ev.report("dead", group, message, _WAKE, params=starved)
+
+
+def _stops(ev: Evidence) -> dict[int, int]:
+    """The ops that got a gradient and gave an operand none, each with that operand."""
+    found = {}
+    for j in np.flatnonzero(ev.reached & (ev.norm == 0)).tolist():
+        for i in ev.users(j):
+            # A gradient that has dwindled to nothing was not stopped here.
+            if ev.flow["max_abs"][i] > 1e3 * np.finfo(ev.nodes[i].dtype).tiny and ev.ops[i] not in STEPS and ev.size(j):
+                found[i] = j
+    return found
+
+
+def _cancels(ev: Evidence, i: int, j: int) -> bool:
+    share = ev.share(i, j)
+    return share is not None and bool(share.any())
+
+
+def find(ev: Evidence) -> None:
+    if stops := _stops(ev):
+        fed = ev.fed()
+        hungry = {p for p in ev.parameters if p not in fed}
+        # A parameter's own zero comes last: it may only be the far side of a dead layer.
+        for group in sorted(ev.by_site(sorted(stops, reverse=True)), key=lambda g: not ev.operands[stops[g[0]]]):
+            i, j = group[0], stops[group[0]]
+            starved = [p for p in ev.parameters_behind(stops[k] for k in group) if p in hungry - ev.explained]
+            silenced = any(not ev.sizes["norm"][k] and ev.operands[k] for k in ev.parents(i) if k != j)
+            if not starved or (silenced and ev.findings) or i in ev.symptoms:
+                continue
+            if ev.ops[i] in SUMS or _cancels(ev, i, j):
+                ev.report("dead", group, f"The gradients of {ev.name(j)} cancel exactly.", params=starved)
+            else:
+                _judge(ev, group, j, starved)
+    _find_dead_units(ev)
+
+
+def _find_dead_units(ev: Evidence) -> None:
+    """Layers in which nearly every unit is off for the whole batch, which neither chance nor sparsity explains."""
+    for site in ev.sites:
+        if ev.ops[site[0]] in LINEAR or ev.ops[site[0]] not in SWITCHES | {"multiply"}:
+            continue
+        looped = len({tuple(ev.parameters_near(i)) for i in spread(site, 3)}) < min(len(site), 3)
+        for i in () if looped else spread(site, 64):
+            j = ev.parents(i)[0]
+            zeros = ev.flow["zero_fraction"]
+            if not 0.85 <= zeros[j] < 1 or zeros[i] > 0.5 or ev.nodes[j].stored.ndim < 2:
+                continue
+            axis = 1 if ev.ops[j].startswith(("conv", "batch_norm")) else -1
+            live = np.moveaxis(ev.gradient(j) != 0, axis, -1).reshape(-1, ev.nodes[j].shape[axis])
+            units, alive = live.shape[1], int(live.any(axis=0).sum())
+            off, by_chance = 1 - alive / units, (1 - float(live.sum()) / (alive * len(live))) ** len(live)
+            unlikely = len(live) >= 8 and by_chance < 0.05 and (2 * off - 1) * math.sqrt(units) >= 3.7
+            if off >= 0.85 and unlikely and layer_before(ev, j) and _is_switch(ev, i, j):
+                if _stuck_share(ev, i, j) >= STUCK:
+                    message = (
+                        f"{units - alive:,} of the {units:,} units of {ev.name(j)} are on the flat side of {ev.ops[i]} "
+                        f"for all {len(live):,} samples, so their weights get no gradient and cannot recover."
+                    )
+                    ev.report("dead", [i], message, _WAKE, params=ev.parameters_near(i))

@@ -1,0 +1,106 @@
+"""Parameters that the loss cannot reach: never used, cut off, or used only in something that the loss ignores."""
+
+from collections import defaultdict
+
+from gradscope.autograd.tape import Exit
+from gradscope.diagnosis.evidence import Evidence
+from gradscope.diagnosis.families import STEPS
+
+_ROUTING = ("argmax", "argmin", "argsort", "argpartition")
+_CONVERSIONS = (".numpy()", ".item()", ".data", ".tolist()", "np.asarray")
+_STRAIGHT_THROUGH = "pass the gradient straight through, as in x + (np.round(x) - x).detach(), or use a smooth form."
+
+
+def _stops(ev: Evidence, i: int) -> bool:
+    return not ev.tracked[i] or ev.ops[i] in STEPS
+
+
+def _connected(ev: Evidence) -> set[int]:
+    """The tensors that the loss depends on through ops with a slope, leaving penalties aside."""
+    found, penalties = set(ev.roots), ev.penalties
+    waiting = list(found)
+    for i in waiting:
+        for j in () if ev.ops[i] in STEPS else ev.operands[i]:
+            if j >= 0 and ev.tracked[j] and j not in found and j not in penalties:
+                found.add(j)
+                waiting.append(j)
+    return {ev.nodes[i].tensor_id for i in found if not ev.operands[i]}
+
+
+def _report_cut(ev: Evidence, i: int, params: list[int], lost: str) -> None:
+    if ev.ops[i] in STEPS or ev.ops[i] == "truncate":
+        why, fix = f"{ev.ops[i]} is flat between its jumps, so its slope is 0 everywhere", _STRAIGHT_THROUGH
+    elif ev.ops[i] == "detach":
+        why, fix = "detach cuts the graph here", "drop the .detach(), or leave out of params what is not to learn."
+    else:
+        why, fix = f"{ev.ops[i]} ran under gs.no_grad()", "move this line out of the gs.no_grad() block."
+    ev.report("disconnected", [i], f"{why}, and {lost}.", fix, params=params)
+
+
+def _report_exit(ev: Evidence, out: Exit, params: list[int], lost: str) -> None:
+    if out.how in _CONVERSIONS:
+        why, fix = f"{out.how} takes the value out of the graph", "compute with the tensor itself."
+    else:
+        why = f"{out.how} gives a discrete result, which carries no gradient"
+        fix = "let the scores enter the loss too: weight the choice by its softmax, or use a sigmoid for a threshold."
+    source = ev.recording.locator.locate(out.code, out.lasti)
+    ev.report("disconnected", [ev.recording.ids[out.node]], f"{why}, and {lost}.", fix, params=params, source=source)
+
+
+def _is_idle_expert(ev: Evidence, p: int) -> bool:
+    """Whether a router that learns chose among parameters like this one."""
+    routed = [ev.recording.ids.get(out.node, -1) for out in ev.exits if out.how in _ROUTING]
+    first = min((i for i in routed if i >= 0 and ev.norm[i]), default=len(ev.nodes))
+    return any(
+        ev.nodes[q].shape == ev.nodes[p].shape and ev.norm[q] and min(ev.consumers[q], default=0) > first
+        for q in ev.parameters
+    )
+
+
+def _causes(ev: Evidence) -> dict[int, tuple[int, int]]:
+    """For each node, the best explanation among its descendants: a rank, and a node or the position of an exit."""
+    needed, ids = ev.upstream(ev.roots), ev.recording.ids
+    causes: dict[int, tuple[int, int]] = {}
+    for position, out in enumerate(ev.exits):
+        if out.node in ids and ids[out.node] not in ev.penalties:
+            causes.setdefault(ids[out.node], (2 if ev.size(ids[out.node]) > 1 else 1, position))
+    for i in range(len(ev.nodes) - 1, -1, -1):
+        if i in ev.penalties or not ev.operands[i]:
+            continue
+        cause = (3, i) if _stops(ev, i) and i in needed and ev.parents(i) else causes.get(i, (0, i))
+        for j in ev.operands[i]:
+            causes[j] = max(causes.get(j, cause), cause)
+    return causes
+
+
+def find(ev: Evidence) -> None:
+    connected = _connected(ev)
+    cut_off = [p for p in ev.parameters if ev.nodes[p].tensor_id not in connected and p not in ev.explained]
+    if not cut_off:
+        return
+    causes = _causes(ev)
+    decayed = {ev.site(i)[0:1] + (ev.recording.source(i).line,) for p in set(ev.parameters) - set(cut_off)
+               for i in ev.consumers[p] if i in ev.penalties}  # fmt: skip
+    groups = defaultdict(list)
+    for p in cut_off:
+        rank, at = causes.get(p, (-1, 0))
+        lines = {ev.site(i)[0:1] + (ev.recording.source(i).line,) for i in ev.users(p)}
+        # A loss may well be a function of one parameter alone. It is weight decay if others get the same.
+        if rank == 3 or not ev.norm[p] or lines & decayed:
+            groups[rank, at].append(p)
+    for (rank, at), params in sorted(groups.items(), reverse=True):
+        gets = "gets" if len(params) == 1 else "get"
+        lost = f"{ev.names(params)} {gets} no gradient" + " but a penalty's" * bool(ev.norm[params].any())
+        if rank == 3:
+            _report_cut(ev, at, params, lost)
+        elif rank > 0:
+            _report_exit(ev, ev.exits[at], params, lost)
+        elif rank == 0:
+            message = f"The loss does not use the result of this {ev.ops[at]}, so {lost}."
+            fix = "check for a mistyped or overwritten variable, or a term left out of the loss."
+            ev.report("disconnected", [at], message, fix, params=params)
+        elif all(_is_idle_expert(ev, p) for p in params):
+            ev.report("disconnected", params, f"{lost}: the router did not choose it this time.", params=params)
+        else:
+            fix = "check for a mistyped name or a stale copy, or leave it out of params."
+            ev.report("disconnected", params, f"{lost}: never used in the forward pass.", fix, params=params)

@@ -1,0 +1,66 @@
+"""Running recorded ops again on other values, to see what would have happened."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from gradscope.autograd.buffer import Buffer
+from gradscope.autograd.node import CachedInputs, Node, WrittenNode
+from gradscope.backend import Array, copy_of
+from gradscope.diagnosis.evidence import Evidence, weighted_total
+from gradscope.ops.regions import ADD_AT, GETITEM
+from gradscope.ops.sources import ASTYPE, IDENTITY
+from gradscope.tracing.watch import WATCH
+
+
+class Rerun:
+    """Twins of the nodes that depend on changed values. Masks and indices stay as they were recorded."""
+
+    def __init__(self, ev: Evidence, changed: dict[int, Array], ids: Iterable[int] | None = None) -> None:
+        self.ev = ev
+        self.twins = {i: Node(ev.nodes[i].op, (), {}, value, ev.tracked[i]) for i, value in changed.items()}
+        self.complete = True
+        try:
+            for i in range(min(changed), len(ev.nodes)) if ids is None else ids:
+                if i not in changed and not self.twins.keys().isdisjoint(ev.operands[i]):
+                    self.twins[i] = self._twin(i)
+        except Exception:  # An op, the user's own above all, may refuse values that it was never meant to get.
+            self.complete = False
+
+    def _twin(self, i: int) -> Node:
+        node, twins = self.ev.nodes[i], self.twins
+        op, params = node.op, node.params
+        inputs: Any = tuple(map(twins.get, self.ev.operands[i], self.ev.recording.edges[i]))
+        if type(node) is WrittenNode:
+            base, source = inputs
+            written = source.value
+            ours = type(base) is WrittenNode and self.ev.operands[i][0] in twins
+            if ours and base.snapshot.is_current and not base.snapshot.buffer.frozen:
+                buffer = base.snapshot.buffer
+            else:
+                buffer = Buffer(copy_of(base.value))
+            buffer.write(params["region"], written, add=op is ADD_AT)
+            return WrittenNode(op, inputs, params, buffer.snapshot(), node.needs_grad)
+        if op is GETITEM and type(inputs[0]) is WrittenNode:
+            return Node(op, inputs, params, params["region"].copy(inputs[0].stored), node.needs_grad)
+        if op is WATCH or (op is ASTYPE and node.dtype.kind == inputs[0].dtype.kind):
+            op, params = IDENTITY, {}
+        value = op.forward(*[x.value for x in inputs], **params)
+        if op.caches:
+            inputs = CachedInputs(inputs)
+            value, inputs.cache = value
+        return Node(op, inputs, params, value, node.needs_grad)
+
+    def value(self, i: int) -> Array:
+        """As `Evidence.value`."""
+        twin: Any = self.twins.get(i)
+        if twin is None:
+            return self.ev.value(i)
+        return twin.inputs[1].value if type(twin) is WrittenNode else twin.value
+
+    @property
+    def loss(self) -> float:
+        """NaN if the run could not be finished."""
+        if not self.complete:
+            return float("nan")
+        ids = self.ev.recording.ids
+        return sum(weighted_total(run.seed, self.twins.get(ids[run.root], run.root).value) for run in self.ev.passes)
