@@ -155,8 +155,8 @@ class Evaluation:
                     for column, unit in enumerate(unit_arrays(g)):
                         run.seed, run.gradients = unit, {}
                         propagate(run, keep=False)
-                        if seed._node in run.gradients:
-                            block[:, column] = run.gradients[seed._node].reshape(-1)
+                        if (slopes := run.gradient(seed._node)) is not None:
+                            block[:, column] = slopes.reshape(-1)
         return blocks if all(np.isfinite(block).all() for block in blocks) else None
 
     def _propagate_on_tensors(self, run: Pass) -> None:
