@@ -56,11 +56,10 @@ def _explain(check: Check, t: TracerContext, downstream: set[int], feeding: set[
         operands = recording.edges[culprit.node]
         blamed = operands if culprit.input is None else [operands[culprit.input]]
         if any(isinstance(x, Node) and recording.ids[x] in downstream for x in blamed):
-            which = f" for input {culprit.input_name}" if culprit.input_name else ""
-            finding = (
-                culprit.message.partition(":")[0].replace("The gradient", "whose gradient").replace("The rule", "which")
-            )
-            message = f"{check.message} The cause is the rule of {culprit.op}, {finding}{which}."
+            which = f" for its input {culprit.input_name}" if culprit.input_name else ""
+            message = f"{check.message} The cause is the rule of {culprit.op}{which}."
+            if culprit.pattern != check.pattern:
+                message += f" Checked alone: {culprit.message}"
             taken = {name: getattr(culprit, name) for name in ("node", "op", "location", "pattern", "factor", "fix")}
             return dataclasses.replace(check, message=message, **taken)
     if cuts := _cuts(t, downstream, feeding):

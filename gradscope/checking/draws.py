@@ -42,7 +42,8 @@ class Draws:
             size = math.prod(shape) * (2 if is_complex else 1)
             start = (((self.seed + 1 << 20) + stream) * _GOLDEN >> 40) % _PERIOD
             if start + size > len(self._pool):
-                self._pool = np.resize(_pool(), max(start + size, 2 * len(self._pool)))
+                self._arrays.clear()
+                self._pool = np.tile(_pool()[:_PERIOD], size // _PERIOD + 2)
                 self._pool.flags.writeable = False
             flat = self._pool[start : start + size]
             found = self._arrays[stream, shape, is_complex] = (flat.view(complex) if is_complex else flat).reshape(

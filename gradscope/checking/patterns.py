@@ -126,7 +126,7 @@ def _rearrangements(probe: Probe) -> Iterator[tuple[str, NDArray[Any]]]:
         yield "conjugate", g.conj()
     if g.ndim > 1:
         yield "transposed", g.swapaxes(-1, -2)
-        yield "transposed", g.reshape(*g.shape[:-2], g.shape[-1], g.shape[-2]).swapaxes(-1, -2)
+        yield "transposed", g.reshape(g.swapaxes(-1, -2).shape).swapaxes(-1, -2)
     for axis in (None, *range(g.ndim)):
         yield "reversed", np.flip(g, axis)
 

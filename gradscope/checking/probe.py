@@ -80,7 +80,7 @@ class Probe:
 
     def tolerance(self, index: int) -> float:
         absolute = self.experiment.config.atol * min(1, self._gradient_scale(index))
-        return absolute + self.experiment.rtol * abs(self.finite_gradient.item(index))
+        return absolute + self.experiment.rtol * abs(float(self.finite_gradient[index]))
 
     def one_sided(self, index: int, shift: float) -> float:
         """The slope from an element's value to that plus `shift`."""

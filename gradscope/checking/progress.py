@@ -18,7 +18,7 @@ _REDRAW_SECONDS = 0.25
 
 
 class _StatusLine:
-    """One line on stderr, drawn only once the check has proved slow."""
+    """A line on stderr, shown only once the check has proved slow. A log file gets ever rarer lines instead."""
 
     def __init__(self, title: str) -> None:
         self._title, self._text = title, ""
@@ -27,9 +27,15 @@ class _StatusLine:
 
     def __call__(self, done: float, total: int) -> None:
         now = time.monotonic()
-        if now >= self._due:
+        if now < self._due:
+            return
+        text = f"{self._title}: {done / total:.0%} after {now - self._start:.0f} s. Interrupting is safe."
+        if sys.stderr.isatty() or "ipykernel" in sys.modules:
             self._due = now + _REDRAW_SECONDS
-            self._draw(f"{self._title}: {done / total:.0%} after {now - self._start:.0f} s. Interrupting is safe.")
+            self._draw(text)
+        else:
+            self._due = now + max(now - self._start, _REDRAW_SECONDS)
+            print(text, file=sys.stderr, flush=True)
 
     def _draw(self, text: str, end: str = "") -> None:
         print("\r" + text.ljust(len(self._text)), end=end, file=sys.stderr, flush=True)

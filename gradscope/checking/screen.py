@@ -1,7 +1,8 @@
 """The shortcut of `GradCheckConfig.fast()`: one extra evaluation, which can only pass a subject or leave it open."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +19,54 @@ _SHORTEST_ELEMENT = 1 / 30
 _LARGEST_SCALE = 1e4
 # An input with a small effect, such as a bias near zero, takes a step up to this many times longer.
 _MOST_BOOST = 30
+_PIECE = 1 << 20
+
+
+def _inner(a: NDArray[Any], b: NDArray[Any], origin: NDArray[Any] | None = None) -> float:
+    """The real inner product of `a` with `b - origin`. Large arrays go in pieces, as `vdot` copies strided ones."""
+    if a.size <= _PIECE:
+        return float(np.vdot(a, b if origin is None else b - origin).real)
+    rows = _PIECE * len(a) // a.size
+    pieces = [slice(start, start + rows) for start in range(0, len(a), rows)] if rows else range(len(a))
+    return sum(_inner(a[i], b[i], None if origin is None else origin[i]) for i in pieces)
 
 
 def _unit_step(x: NDArray[Any]) -> float:
     """The size of each element of a unit direction, in the scale of `x`."""
     length = math.sqrt(x.size)
-    scale = math.sqrt(np.vdot(x, x).real) / length
+    scale = math.sqrt(_inner(x, x)) / length
     return (scale if 0 < scale < _LARGEST_SCALE else 1) * max(1 / length, _SHORTEST_ELEMENT)
+
+
+class _Line(NamedTuple):
+    """How one value is moved, and the typical change in the output that its gradient claims for that."""
+
+    direction: NDArray[Any]
+    step: float
+    effect: float
+
+    def moved(self, x: NDArray[Any], sign: int) -> NDArray[Any]:
+        moved = self.direction * (sign * self.step)
+        moved += x
+        return np.asarray(moved)
+
+
+def _plan(
+    values: Values, gradients: Sequence[NDArray[Any] | None], eps: float, draws: Draws
+) -> tuple[list[_Line], float, float]:
+    """The line of each value, the change that the gradients predict along all, and the least effect that is not 0."""
+    steps = [eps * _unit_step(x) for x in values]
+    effects = [0 if g is None else step * math.sqrt(_inner(g, g)) for g, step in zip(gradients, steps, strict=True)]
+    lines, predicted, smallest, largest = [], 0.0, math.inf, max(effects)
+    for stream, (x, g, step, effect) in enumerate(zip(values, gradients, steps, effects, strict=True), DIRECTION):
+        direction = draws.array(stream, x.shape, x.dtype.kind == "c")
+        if effect and g is not None:
+            boost = min(largest / effect, _MOST_BOOST)
+            step, effect = step * boost, effect * boost
+            predicted += step * _inner(g, direction)
+            smallest = min(smallest, effect)
+        lines.append(_Line(direction, step, effect))
+    return lines, predicted, smallest
 
 
 def screen(
@@ -46,31 +88,21 @@ def screen(
         return None
     if upstream is None:
         upstream = draws.array(UPSTREAM, out.shape, out.dtype.char == "D")
-    gradients = pulled_back(pull, upstream)
-    steps = [config.eps * _unit_step(x) for x in values]
-    effects = [
-        0 if g is None else step * math.sqrt(np.vdot(g, g).real) for g, step in zip(gradients, steps, strict=True)
-    ]
-    if not (trust_zeros or all(effects)):
+    lines, predicted, smallest = _plan(values, pulled_back(pull, upstream), config.eps, draws)
+    if smallest == math.inf or not (trust_zeros or all(line.effect for line in lines)):
         return None
-    predicted, smallest, largest, shifts = 0.0, math.inf, max(effects), []
-    for stream, (x, g, step, effect) in enumerate(zip(values, gradients, steps, effects, strict=True), DIRECTION):
-        boost = min(largest / effect, _MOST_BOOST) if effect else 1
-        shifts.append(draws.array(stream, x.shape, x.dtype.kind == "c") * (step * boost))
-        if effect and g is not None:
-            predicted += float(np.vdot(g, shifts[-1]).real)
-            smallest = min(smallest, effect * boost)
 
-    def change(move: np.ufunc) -> float:
-        after = attempt(subject, list(map(move, values, shifts)))
-        return math.nan if after is None or after.shape != out.shape else float(np.vdot(upstream, after - out).real)
+    def change(sign: int) -> float:
+        moved = [line.moved(x, sign) for line, x in zip(lines, values, strict=True)]
+        after = attempt(subject, moved)
+        return math.nan if after is None or after.shape != out.shape else _inner(upstream, after, out)
 
-    tolerance, measured = config.rtol * SHARPNESS * smallest, change(np.add)
+    tolerance, measured = config.rtol * SHARPNESS * smallest, change(1)
     # A near miss may be curvature, which the other side cancels. A kink makes a wide miss.
     if tolerance < abs(measured - predicted) <= config.rtol * smallest:
-        measured = (measured - change(np.subtract)) / 2
+        measured = (measured - change(-1)) / 2
     error = abs(measured - predicted)
-    if not error <= tolerance < math.inf:
+    if not error <= tolerance:
         return None
     return {
         "status": "pass",

@@ -160,7 +160,11 @@ class Survey:
 
     def _nearby(self, number: int) -> "Survey | None":
         experiment = self._experiment.nearby(number)
-        return experiment and Survey(Probe(experiment, self.probe.position), lambda fraction: self._report())
+        return (
+            None
+            if experiment is None
+            else Survey(Probe(experiment, self.probe.position), lambda fraction: self._report())
+        )
 
     def _is_tie(self) -> bool:
         """Whether the failures come from a tie that no single element can break, as in the median of equal values.

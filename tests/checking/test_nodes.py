@@ -144,6 +144,23 @@ def test_reads_and_writes_cost_their_region():
     assert max(check.checked for check in gs.check_nodes(t, regions, gs.GradCheckConfig(max_elements=None)).checks) < 20
 
 
+def test_a_fast_check_of_a_huge_op_holds_few_copies():
+    table = np.ones((40_000, 100), np.float32)
+    t = traced(lambda table: np.ones((2, 100), np.float32) @ table.T, table)
+    tracemalloc.start()
+    result = gs.check_nodes(t, config=FAST)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result
+    assert peak < 4 * table.size * 8
+
+
+def test_a_rule_that_refuses_a_random_upstream_gradient_is_no_fault():
+    result = gs.check_nodes(traced(np.linalg.svd, normal((5, 2))))
+    assert not result.failed
+    assert [check.op for check in result.inconclusive] == ["svd"]
+
+
 def test_a_stack_of_thousands_is_one_check_that_names_its_input(monkeypatch):
     t = traced(lambda *rows: np.stack(rows), *normal((2000, 2)))
     stack, config = OPS["stack"], gs.GradCheckConfig(max_elements=3)
