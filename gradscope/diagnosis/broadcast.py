@@ -96,7 +96,9 @@ def _report_outer(ev: Evidence, group: list[int], paired_with_itself: set[int]) 
             "which belongs to which."
         )
         wider = a if len(first) >= len(second) else b
-        fix = f"give both the same shape, for example by reshaping {ev.name(wider)} to {second if wider == a else first}."
+        fix = (
+            f"give both the same shape, for example by reshaping {ev.name(wider)} to {second if wider == a else first}."
+        )
         ev.report("broadcast", group, message, fix, params=ev.parameters_behind(group)[::-1])
         ev.symptoms |= ev.downstream(group)
 

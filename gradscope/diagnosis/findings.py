@@ -69,7 +69,11 @@ class Finding:
         mark = tag("span", marked, style=f"background:{colour}38;border-bottom:2px solid {colour}")
         return _card(
             colour,
-            tag("div", tag("span", self.kind, style=badge), tag("span", self._place(), style="margin-left:10px;opacity:0.7")),
+            tag(
+                "div",
+                tag("span", self.kind, style=badge),
+                tag("span", self._place(), style="margin-left:10px;opacity:0.7"),
+            ),
             tag("div", before, mark, after, style=_CODE) if marked else "",
             tag("div", self.message),
             tag("div", tag("b", "Fix: "), self.fix, style="margin-top:4px") if self.fix else "",

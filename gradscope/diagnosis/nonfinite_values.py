@@ -24,7 +24,11 @@ def read_by(ev: Evidence, i: int, j: int, mask: Array) -> Array:
     node, like = ev.nodes[i], ev.nodes[j].value
     if is_elementwise(ev, i):
         return onto(mask, like)
-    if not (mask.all() and ev.ops[i] not in ("where", "select")) and not node.op.keeps_shares and node.op.differentiable:
+    if (
+        not (mask.all() and ev.ops[i] not in ("where", "select"))
+        and not node.op.keeps_shares
+        and node.op.differentiable
+    ):
         # With every operand at 1, the rule shows the op's wiring and no value gets in the way.
         ones = [np.ones_like(x) if getattr(x, "dtype", np.dtype(int)).kind in "fc" else x for x in ev.arguments(i)]
         try:

@@ -5,7 +5,18 @@ from collections import Counter
 import numpy as np
 
 from gradscope.autograd.mode import untraced
-from gradscope.diagnosis import broadcast, dead, disconnected, nonfinite_gradients, nonfinite_values, wrong_rules
+from gradscope.diagnosis import (
+    broadcast,
+    dead,
+    disconnected,
+    exploding,
+    nonfinite_gradients,
+    nonfinite_values,
+    precision,
+    saturated,
+    vanishing,
+    wrong_rules,
+)
 from gradscope.diagnosis.evidence import Evidence
 from gradscope.diagnosis.findings import Report
 from gradscope.tracing.context import TracerContext
@@ -29,7 +40,7 @@ def _examine(t: TracerContext) -> Report:
         # The rows of a Jacobian are no loss: most of their gradients are rightly zero.
         if ev.passes and all(n == 1 or root.stored.size == 1 for root, n in Counter(p.root for p in ev.passes).items()):
             disconnected.find(ev)
-            for detector in (dead,) if finite else ():
+            for detector in (exploding, saturated, precision, vanishing, dead) if finite else ():
                 detector.find(ev)
     return Report(tuple(ev.findings), tuple(ev.notes), bool(t.passes))
 

@@ -1,0 +1,115 @@
+"""The route that most of a parameter's gradient takes from the loss, and the gain along it."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from gradscope import stats
+from gradscope.diagnosis.evidence import Evidence
+from gradscope.diagnosis.families import MOVES
+
+# Routes soon merge, so a few tell all there is to tell, and the cost stays linear.
+_ROUTES = 12
+_FEWEST_STEPS = 3
+
+
+class Routes:
+    def __init__(self, ev: Evidence) -> None:
+        self.ev = ev
+        self._next: dict[int, int | None] = {}
+
+    def _main_user(self, j: int) -> int | None:
+        ev = self.ev
+        users = [i for i in ev.users(j) if i not in ev.penalties] or ev.users(j)
+        if len(users) < 2:
+            return users[0] if users else None
+        return max(users, key=lambda i: 0 if (share := ev.share(i, j)) is None else stats.norm(share))
+
+    def from_parameters(self, params: Iterable[int]) -> Iterator[list[int]]:
+        """Routes that end at the loss, from the parameters used earliest. Those that add little are left out."""
+        ev, given = self.ev, 0
+        for p in sorted(params, key=lambda p: min(ev.consumers[p], default=0)):
+            if given == _ROUTES:
+                return
+            route = [p]
+            while not (route[-1] in self._next and len(route) < 6):
+                if route[-1] not in self._next:
+                    self._next[route[-1]] = self._main_user(route[-1])
+                if (following := self._next[route[-1]]) is None:
+                    given += 1
+                    yield route
+                    break
+                route.append(following)
+
+
+class Stretch(NamedTuple):
+    """A part of a route over which a repeated step multiplies the gradient, going backward, by 10**decades."""
+
+    nodes: list[int]
+    steps: int
+    decades: float
+
+    @property
+    def rate(self) -> float:
+        return float(10 ** (self.decades / self.steps))
+
+    @property
+    def total(self) -> str:
+        return f"1e{self.decades:+.0f}"
+
+
+def may_compound(ev: Evidence, sign: int, decades: float) -> bool:
+    """A quick test: whether any op's gradient differs that much between an earlier and a later call."""
+    flowing = np.flatnonzero(ev.norm > 0)
+    ops, levels = np.array(ev.ops)[flowing], sign * np.log10(ev.norm[flowing])
+    series = (levels[ops == op] for op in set(ev.ops))
+    return any(len(x) > _FEWEST_STEPS and (np.maximum.accumulate(x) - x).max() >= decades for x in series)
+
+
+def compounding(ev: Evidence, route: list[int], sign: int) -> Stretch | None:
+    """The stretch with the most growth (`sign` 1) or decay (-1).
+
+    Gradients are compared only between calls of the same op, which have the same units. The largest single step
+    counts for no more than twice the next, so that a change of units on the way is not taken for compounding.
+    """
+    repeats = defaultdict(list)
+    for position, i in enumerate(route):
+        if ev.norm[i] > 0 and ev.operands[i]:
+            repeats[ev.site(i)].append(position)
+    if max(map(len, repeats.values()), default=0) <= _FEWEST_STEPS:
+        # The layers may be written out, each on a line of its own.
+        positions = sorted(position for site in repeats.values() for position in site)
+        repeats = defaultdict(list)
+        for position in positions:
+            if ev.ops[route[position]] not in MOVES:
+                repeats[0, 0, ev.ops[route[position]]].append(position)
+    best = None
+    for positions in repeats.values():
+        levels = sign * np.log10(ev.norm[[route[position] for position in positions]])
+        end = int((np.maximum.accumulate(levels) - levels).argmax())
+        start = int(levels[: end + 1].argmax())
+        if end - start >= _FEWEST_STEPS:
+            gains = np.sort(-np.diff(levels[start : end + 1]))
+            decades = float(gains[:-1].sum() + min(gains[-1], 2 * gains[-2]))
+            if best is None or decades > sign * best.decades:
+                best = Stretch(route[positions[start] : positions[end] + 1], end - start, sign * decades)
+    return best
+
+
+def multipliers(ev: Evidence, stretch: Stretch) -> list[int]:
+    """The calls of the expression that contributes most to a stretch's gain, on the line that contributes most."""
+    sites: dict[object, float] = Counter()
+    calls = defaultdict(list)
+    for j, i in pairwise(stretch.nodes):
+        if ev.norm[i] and ev.norm[j]:
+            sites[ev.site(i)] += math.copysign(1, stretch.decades) * (math.log(ev.norm[j]) - math.log(ev.norm[i]))
+            calls[ev.site(i)].append(i)
+    line_of = {site: str(ev.recording.source(nodes[0])) for site, nodes in calls.items()}
+    lines: dict[str, float] = Counter()
+    for site, line in line_of.items():
+        lines[line] += sites[site]
+    return calls[max(calls, key=lambda site: (lines[line_of[site]], sites[site]))]

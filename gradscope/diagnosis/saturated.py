@@ -1,0 +1,168 @@
+"""Smooth functions driven onto their flat tails while the loss wants their result to change.
+
+A gate is any run of ops from one array to another of its shape, so a sigmoid or a softmax counts whether it is one call
+or spelled out. It is saturated where its slope is far below its secant towards 0, a ratio that has no units.
+"""
+
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gradscope import stats
+from gradscope.backend import Array
+from gradscope.diagnosis.dead import STUCK, layer_before
+from gradscope.diagnosis.evidence import Evidence, spread
+from gradscope.diagnosis.families import LAYERS, LINEAR, SCALINGS, SUMS, SWITCHES
+from gradscope.diagnosis.rerun import Rerun
+from gradscope.display import number
+
+_LONGEST_GATE = 24
+_CALLS = 24
+# An element is blocked when its slope is below this share of its secant: tanh beyond 2.7, a sigmoid beyond 5.4.
+_FLAT = 0.05
+
+
+class Gate(NamedTuple):
+    start: int
+    # The nodes after `start`, in order. All its gradient comes through the last.
+    nodes: list[int]
+
+
+class Blockage(NamedTuple):
+    gate: Gate
+    # Shares of the change that the loss asks for.
+    blocked: float
+    passed: float
+    stuck: float
+
+
+def _gates(ev: Evidence, start: int) -> Iterator[Gate]:
+    inside, waiting = [start], ev.users(start)[:_LONGEST_GATE]
+    while waiting and len(inside) < _LONGEST_GATE:
+        i = heapq.heappop(waiting)
+        if ev.ops[i] in LAYERS or ev.recording.is_write(i) or not set(ev.parents(i)) <= set(inside):
+            return
+        inside.append(i)
+        if not waiting and ev.nodes[i].shape == ev.nodes[start].shape:
+            if any(ev.ops[k] not in LINEAR | SWITCHES and not _is_affine(ev, k) for k in inside[1:]):
+                yield Gate(start, inside[1:])
+        for user in ev.users(i)[:_LONGEST_GATE]:
+            if user not in waiting:
+                heapq.heappush(waiting, user)
+
+
+def _is_affine(ev: Evidence, i: int) -> bool:
+    if ev.ops[i] in SCALINGS:
+        return len(ev.parents(i)) == 1 and (ev.ops[i] == "multiply" or ev.parents(i)[0] == ev.operands[i][0])
+    return ev.ops[i] in LINEAR
+
+
+def _coupled_axes(ev: Evidence, gate: Gate) -> tuple[int, ...]:
+    """The axes along which a gate's elements depend on each other, as in a softmax."""
+    rank, axes = len(ev.nodes[gate.start].shape), set()
+    for i in gate.nodes:
+        axis = ev.nodes[i].params.get("axis", ev.nodes[i].params.get("axes", ()))
+        axes.update(range(rank) if axis is None else np.ravel(axis).astype(int).tolist())
+    return tuple({axis % rank for axis in axes}) if rank else ()
+
+
+def _relaxed(x: Array, factor: float) -> Array:
+    """`x` drawn towards 0. A mask of -inf stays."""
+    return np.where(np.isfinite(x), x * factor, x)
+
+
+def _measure(ev: Evidence, gate: Gate) -> Blockage | None:
+    start, end = gate.start, gate.nodes[-1]
+    x, y = ev.value(start), ev.value(end)
+    if x.dtype.kind != "f" or y.dtype.kind != "f":
+        return None
+    change = Rerun(ev, {start: _relaxed(x, 0)}, gate.nodes).value(end) - y
+    if not stats.norm(change) > 0.05 * y.size**0.5 * min(1, ev.sizes["rms"][start]):
+        # A rectifier such as GELU is as flat at 0 as on its tail, so look a little beyond.
+        change = Rerun(ev, {start: np.where(np.isfinite(x), -np.clip(x, -1, 1), x)}, gate.nodes).value(end) - y
+    wide, axes = np.result_type(x.dtype, np.float32), _coupled_axes(ev, gate)
+    effect = np.nan_to_num(ev.gradient(end).astype(wide) * change, posinf=0, neginf=0)
+    wanted = abs(effect).sum(axes)
+    passed = np.nan_to_num(abs(ev.gradient(start).astype(wide) * x), posinf=0).sum(axes)
+    blocked = passed < _FLAT * wanted
+    total, held = float(wanted.sum()), float((wanted * blocked).sum())
+    if not held > 0.75 * total:
+        return None
+    deep = float((wanted * (passed < _FLAT / 5 * wanted)).sum()) > 0.6 * total
+    stuck = float((wanted * (blocked & (effect.sum(axes) < 0))).sum()) / held
+    # The units of a layer should work in their range. A steep edge elsewhere, as in a soft mask, may be the design.
+    if (deep and layer_before(ev, start)) or float(passed.sum()) < 2e-3 * total:
+        return Blockage(gate, held / total, float(passed.sum()) / total, stuck)
+    return None
+
+
+def _blockage(ev: Evidence, start: int) -> Blockage | None:
+    for gate in _gates(ev, start):
+        end = gate.nodes[-1]
+        if ev.norm[end] and (ev.norm[start] < 0.4 * ev.norm[end] or ev.influence[start] < 0.4 * ev.influence[end]):
+            flat = any(ev.ops[k] in SWITCHES and not ev.norm[ev.parents(k)].any() for k in gate.nodes)
+            if not flat and (found := _measure(ev, gate)):
+                return found
+    return None
+
+
+def _does_harm(ev: Evidence, start: int) -> bool:
+    """Whether the loss is flat here too (a log after the gate can undo it), and is not simply at its minimum."""
+    x, loss = ev.value(start), ev.loss
+    open_loss = Rerun(ev, {start: _relaxed(x, 0)}).loss
+    if open_loss - loss > 3 * abs(loss) and loss >= 0 and ev.influence[start] < 10 * loss + 1e-300:
+        return False
+    eased = Rerun(ev, {start: _relaxed(x, 0.8)}).loss
+    return abs(eased - loss) < 0.08 * max(abs(loss), loss - open_loss)
+
+
+def _report(ev: Evidence, found: list[Blockage], victims: list[int]) -> None:
+    worst = found[0]
+    gate, x = worst.gate, np.abs(ev.value(worst.gate.start))
+    curved = [k for k in gate.nodes if not _is_affine(ev, k) and ev.ops[k] not in SWITCHES | {"max", "min"}]
+    position = gate.nodes.index(curved[0] if curved else gate.nodes[-1])
+    nodes = [b.gate.nodes[min(position, len(b.gate.nodes) - 1)] for b in found]
+    what = ev.ops[nodes[0]] if len(gate.nodes) == 1 else f"the function around this {ev.ops[nodes[0]]}"
+    message = (
+        f"{ev.name(gate.start)} is typically {number(float(np.median(x[np.isfinite(x)])))} in size, far out on the flat "
+        f"part of {what}. It blocks {worst.blocked:.0%} of the change that the loss asks for"
+    )
+    if victims:
+        message += f", and the gradient that reaches {ev.names(victims)} is {number(worst.passed)} of what it could be"
+    fix = "bring the input to a size near 1 (standardise the data, shrink the weights or the scale), or use logits."
+    if worst.stuck < STUCK or not victims or not _does_harm(ev, gate.start):
+        message, fix = f"{message}. That does no harm here.", ""
+    else:
+        message += "."
+        ev.symptoms |= ev.upstream(b.gate.nodes[-1] for b in found)
+    ev.report("saturated", nodes, message, fix, params=victims, path=[*gate.nodes[::-1], gate.start])
+
+
+def _starts(ev: Evidence) -> Iterator[list[int]]:
+    """The inputs of curved ops, or of the sums and scalings that lead into them, grouped by expression."""
+    for site in [*ev.sites[::-1], *([p] for p in ev.parameters)]:
+        users = ev.users(site[0])
+        if ev.size(site[0]) and users and not (len(users) == 1 and ev.ops[users[0]] in LINEAR - SUMS):
+            if not (len(users) == 1 and _is_affine(ev, users[0])) and not ev.recording.is_write(site[0]):
+                yield site
+            elif len(site) > 1 and len({tuple(ev.ops[k] for k in ev.users(i)) for i in spread(site, 4)}) > 1:
+                yield site
+
+
+def find(ev: Evidence) -> None:
+    taken: set[int] = set()
+    for site in sorted(_starts(ev)):
+        sample = [i for i in spread(site, _CALLS) if i not in ev.symptoms and i not in taken]
+        found = [b for i in sample[::-1] if (b := _blockage(ev, i))]
+        if not found:
+            continue
+        taken.update(k for b in found for k in b.gate.nodes)
+        shut = set(site) if len(found) >= 0.8 * len(sample) else {b.gate.start for b in found}
+        fed = ev.fed(blocked=shut)
+        victims = [p for p in ev.parameters_behind(shut) if p not in fed]
+        if not victims and len(shut) == len(site) and found[0].passed < 1e-4 and ev.ops[site[0]] == "getitem":
+            victims = ev.parameters_near(site[-1])  # One gate of several that share a weight matrix.
+        if not victims or not ev.explained.issuperset(victims):
+            _report(ev, found, victims)

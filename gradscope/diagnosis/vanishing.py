@@ -1,0 +1,74 @@
+"""Parameters whose gradient dwindles to nothing on its way from the loss."""
+
+from itertools import pairwise
+
+from gradscope.diagnosis.evidence import Evidence
+from gradscope.diagnosis.families import LAYERS, MOVES, SCALINGS, SUMS
+from gradscope.diagnosis.paths import Routes, Stretch, compounding, may_compound, multipliers
+from gradscope.display import count, number
+
+_DECADES = 4.5
+_SINGLE_GAIN = 1e-7
+
+
+def _is_initial_state(ev: Evidence, route: list[int], stretch: Stretch) -> bool:
+    """Whether the parameter only starts off a recurrent layer whose weights learn, and which may well forget it."""
+    sites = {ev.site(i) for i in stretch.nodes}
+    direct = all(
+        ev.site(i) in sites or ev.ops[i] in MOVES | SUMS | SCALINGS for i in route[1 : route.index(stretch.nodes[0])]
+    )
+    weights = [ev.parameters_near(i) for i in stretch.nodes if ev.ops[i] in LAYERS]
+    return direct and len(weights) > 1 and weights[0] == weights[-1] and bool(weights[0]) and route[0] not in weights[0]
+
+
+def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> None:
+    first, last = stretch.nodes[0], stretch.nodes[-1]
+    # Values that grow as the gradient shrinks, or the reverse, leave the parameter its full say in the loss.
+    if ev.influence[first] > 10 ** (stretch.decades / 2) * max(ev.influence[last], abs(ev.loss)):
+        return
+    calls = multipliers(ev, stretch)
+    fed = ev.fed(blocked=set(stretch.nodes[len(stretch.nodes) // 2 :]))
+    params = route[:1] + [p for p in ev.parameters_behind([first]) if p != route[0] and p not in fed]
+    message = (
+        f"Going backward the gradient shrinks to {number(stretch.rate)} of itself a step over "
+        f"{count(stretch.steps, 'step')}, {stretch.total} in all, and this {ev.ops[calls[0]]} does most of the "
+        f"multiplying. {ev.name(route[0])} is left with a gradient of norm {number(ev.norm[route[1]])} at its layer."
+    )
+    fix = "bring the gain of a step to about 1: add skip connections, open the gate, or drop a repeated scaling."
+    if ev.ops[calls[0]] in LAYERS:
+        fix = "scale the weights to about 1 / sqrt(inputs) (sqrt(2 / inputs) before a ReLU), or add skip connections."
+    elif ev.ops[calls[0]] not in SCALINGS | SUMS:
+        fix = "use an activation whose slope is near 1 (ReLU, or tanh on small inputs), or add skip connections."
+    harmless = _is_initial_state(ev, route, stretch)
+    ev.report("vanishing", calls, message, "" if harmless else fix, params=params, path=route[::-1])
+    if not harmless:
+        ev.symptoms |= ev.upstream([last])
+
+
+def _find_single(ev: Evidence, route: list[int]) -> None:
+    """A factor so small that what it scales is lost in the sum that it joins, and the loss cannot feel it."""
+    j, i = min(pairwise(route[1:]), key=lambda pair: ev.norm[pair[0]] / ev.norm[pair[1]], default=(0, 0))
+    learnt = any(k != j and ev.influence[k] and ev.size(k) < ev.size(j) for k in ev.parents(i) if not ev.operands[k])
+    if ev.ops[i] in SCALINGS and ev.norm[j] < _SINGLE_GAIN * ev.norm[i] and not learnt and i not in ev.symptoms:
+        if ev.size(j) > 1 and any(ev.ops[k] in LAYERS for k in route[: route.index(i)]):
+            params = [p for p in ev.parameters_behind([j]) if ev.influence[p] < _SINGLE_GAIN**0.5 * abs(ev.loss)]
+            message = (
+                f"{ev.ops[i]} scales the gradient by {number(ev.norm[j] / ev.norm[i])} and nothing after it makes up "
+                f"for that, so the loss cannot feel {ev.names(params or route[:1])}."
+            )
+            fix = "check this factor: it may be in the wrong units, or applied twice."
+            ev.report("vanishing", [i], message, fix, params=params, path=route[::-1])
+            ev.symptoms |= ev.upstream([i])
+
+
+def find(ev: Evidence) -> None:
+    open_cases = [p for p in ev.parameters if ev.reached[p] and p not in ev.explained]
+    if may_compound(ev, -1, _DECADES):
+        for route in Routes(ev).from_parameters(open_cases):
+            stretch = compounding(ev, route, -1)
+            if stretch and stretch.decades <= -_DECADES and ev.symptoms.isdisjoint(stretch.nodes[:2]):
+                _report_compounding(ev, route, stretch)
+    faint = [p for p in open_cases if 0 < ev.influence[p] < 10 * _SINGLE_GAIN * abs(ev.loss) and p not in ev.explained]
+    for route in Routes(ev).from_parameters(faint):
+        if ev.norm[route].all():
+            _find_single(ev, route)
