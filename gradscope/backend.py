@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -53,6 +53,11 @@ def get_device() -> str:
     return resolve_device(None)
 
 
+def is_gpu_loaded() -> bool:
+    """Whether any array can be on a GPU at all."""
+    return "cupy" in sys.modules
+
+
 def is_gpu_array(x: object) -> bool:
     cupy = sys.modules.get("cupy")
     return cupy is not None and isinstance(x, cupy.ndarray)
@@ -85,12 +90,46 @@ def module_of(x: Array) -> ModuleType:
 
 def to_host(x: Array) -> Array:
     """`x` as a NumPy array, copied only if it lives on the GPU."""
-    return x.get() if is_gpu_array(x) else np.asarray(x)
+    if is_gpu_array(x):
+        return x.get(order="A")
+    try:
+        return np.asarray(x)
+    except TypeError:
+        # CuPy refuses to be converted as an item of a list.
+        return np.asarray(map_arrays(to_host, x, is_gpu_array))
+
+
+def fetch(arrays: Sequence[Array]) -> list[Array]:
+    """The arrays, with those on the GPU brought to the host in one transfer."""
+    found = list(arrays)
+    places = [i for i, x in enumerate(found) if is_gpu_array(x)]
+    if places:
+        # The widest come first, so that each starts at a multiple of its item size.
+        places.sort(key=lambda i: -found[i].itemsize)
+        block, start = module_for("gpu").concatenate([found[i].ravel().view(np.uint8) for i in places]).get(), 0
+        for i in places:
+            x = found[i]
+            found[i], start = block[start : start + x.nbytes].view(x.dtype).reshape(x.shape), start + x.nbytes
+    return found
+
+
+def map_arrays(function: Callable[[Array], Array], x: Any, chosen: Callable[[Any], bool]) -> Any:
+    """`x` with `function` applied to the `chosen` things in it, at any depth of lists, tuples and dicts."""
+    if type(x) is dict:
+        return {key: map_arrays(function, item, chosen) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        return getattr(x, "_make", type(x))([map_arrays(function, item, chosen) for item in x])
+    return function(x) if chosen(x) else x
 
 
 def to_device(x: Array, device: str) -> Array:
     """`x` as an array on `device`, copied only if it lives elsewhere."""
-    return to_host(x) if device == "cpu" else module_for(device).asarray(x)
+    if device == "cpu":
+        return to_host(x)
+    cupy = module_for(device)
+    if isinstance(x, cupy.ndarray):
+        return x if type(x) is cupy.ndarray else x.view(type=cupy.ndarray)
+    return cupy.asarray(to_host(x))
 
 
 def linalg_checked(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -109,13 +148,13 @@ def linalg_checked(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def copy_of(x: Array) -> Array:
     """A writable array with the contents and memory order of `x`, which may be a NumPy scalar."""
-    return x.copy(order="K") if is_gpu_array(x) else np.array(x)
+    return module_for("gpu").ndarray.copy(x, "K") if is_gpu_array(x) else np.array(x)
 
 
 def read_only(x: Array) -> Array:
     """`x` in a form that cannot alter it. CuPy has no read-only flag, so there it is a copy."""
     if is_gpu_array(x):
-        return x.copy()
+        return copy_of(x)
     view = np.asarray(x).view()
     view.flags.writeable = False
     return view

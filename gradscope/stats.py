@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gradscope.backend import Array, module_of, to_host
+from gradscope.backend import Array, fetch, is_gpu_array, module_of
 
 SUMMARY = np.dtype([("norm", "f8"), ("rms", "f8"), ("max_abs", "f8"), ("zero_fraction", "f8"), ("finite", "?")])
 
@@ -21,6 +22,19 @@ _STACK_ELEMENTS = 1 << 16
 _DOT_ELEMENTS = 1 << 20
 
 
+class Pending(NamedTuple):
+    """A measurement that has been started on the device, and is finished on the host by `settle`."""
+
+    needed: Sequence[Array]
+    finish: Callable[[list[Array]], Any] = list
+
+
+def settle(*measurements: Pending) -> list[Any]:
+    """The result of each measurement, for one transfer in all."""
+    fetched = iter(fetch([x for measurement in measurements for x in measurement.needed]))
+    return [finish(list(islice(fetched, len(needed)))) for needed, finish in measurements]
+
+
 def _as_real(x: Array) -> Array:
     """Real numbers with the magnitudes of `x`, in a dtype that BLAS can multiply."""
     if x.dtype.char in "fd":
@@ -30,68 +44,92 @@ def _as_real(x: Array) -> Array:
     return x.astype(np.float32 if x.dtype == np.float16 else np.float64)
 
 
-def _sum_of_squares(flat: Array) -> float:
+def sum_of_squares(x: Array) -> Array:
+    """The sum of the squared magnitudes, left on the device of `x`. Hand it to `norm_from`: it may be out of range."""
+    flat = _as_real(x).ravel("K")
+    if is_gpu_array(flat):
+        return np.square(flat, dtype=np.float64).sum()
     if flat.size <= _DOT_ELEMENTS:
         return float(np.vdot(flat, flat))
-    return sum(_sum_of_squares(flat[i : i + _DOT_ELEMENTS]) for i in range(0, flat.size, _DOT_ELEMENTS))
+    return sum(sum_of_squares(flat[i : i + _DOT_ELEMENTS]) for i in range(0, flat.size, _DOT_ELEMENTS))
+
+
+def norm_from(squares: float, x: Array) -> float:
+    """The `norm` of `x`, given its `sum_of_squares`. Only at extreme scales does this look at `x` again."""
+    if _SAFE_SQUARES[0] < squares < _SAFE_SQUARES[1] or x.size == 0:
+        return math.sqrt(squares)
+    # A GPU sums in float64, which has room for the squares of every narrower type.
+    if math.isnan(squares) or (is_gpu_array(x) and x.dtype.char not in "dD"):
+        return math.sqrt(squares)
+    flat = _as_real(x).ravel("K")
+    peak = float(abs(flat).max())
+    if peak == 0 or not math.isfinite(peak):
+        return peak
+    return peak * math.sqrt(sum_of_squares(flat.astype(np.float64) / peak))
 
 
 def norm(x: Array) -> float:
     """The L2 norm of all elements: NaN if any is NaN, otherwise inf if any is infinite."""
-    flat = _as_real(x).ravel("K")
-    squares = _sum_of_squares(flat)
-    if _SAFE_SQUARES[0] < squares < _SAFE_SQUARES[1] or flat.size == 0:
-        return math.sqrt(squares)
-    peak = float(abs(flat).max())
-    if peak == 0 or not math.isfinite(peak):
-        return peak
-    return peak * math.sqrt(_sum_of_squares(flat.astype(np.float64) / peak))
+    return norm_from(float(sum_of_squares(x)), x)
 
 
 def norms(arrays: Sequence[Array]) -> list[float]:
-    """The `norm` of each array, with as little work for each as small ones allow."""
+    """The `norm` of each array. From a GPU they all come in one transfer."""
+    found: list[float] = settle(start_norms(arrays))[0]
+    return found
+
+
+def start_norms(arrays: Sequence[Array]) -> Pending:
+    """The `norms`, with as little work for each as small ones allow."""
+    if set(map(type, arrays)) - {np.ndarray}:
+        return Pending([*map(sum_of_squares, arrays)], lambda sums: [*map(norm_from, map(float, sums), arrays)])
     found = []
     with np.errstate(all="ignore"):
         for x in arrays:
             flat = x.ravel("K")
             squares = float(flat.dot(flat)) if flat.dtype.char in "fd" and flat.size <= _DOT_ELEMENTS else 0.0
             found.append(math.sqrt(squares) if _SAFE_SQUARES[0] < squares < _SAFE_SQUARES[1] else norm(x))
-    return found
+    return Pending([], lambda _: found)
 
 
 def _measure(rows: Array) -> tuple[Array, Array, Array]:
-    """The norm, largest magnitude and number of zeros of each row of a real matrix."""
+    """The sum of squares, largest magnitude and number of zeros of each row of a real matrix, left on its device."""
     if len(rows) == 1:
-        return norm(rows), to_host(np.maximum(rows.max(), -rows.min())), int(np.count_nonzero(rows == 0))
-    peaks = to_host(abs(rows).max(axis=1))
-    squares = to_host(np.einsum("ij,ij->i", rows, rows)).astype(np.float64)
-    norms = np.sqrt(squares)
-    for i in np.flatnonzero(~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1])) & (peaks != 0)):
-        norms[i] = norm(rows[i])
-    zeros = rows == 0
-    return norms, peaks, to_host(zeros.sum(axis=1)) if zeros.any() else 0
+        return sum_of_squares(rows), np.maximum(rows.max(), -rows.min()), np.count_nonzero(rows == 0)
+    peaks, zeros = abs(rows).max(axis=1), rows == 0
+    if is_gpu_array(rows):
+        return np.square(rows, dtype=np.float64).sum(axis=1), peaks, zeros.sum(axis=1)
+    return np.einsum("ij,ij->i", rows, rows), peaks, zeros.sum(axis=1) if zeros.any() else 0
 
 
-def summarize(arrays: Sequence[Array]) -> NDArray[Any]:
-    """A `SUMMARY` row for each array."""
-    table = np.zeros(len(arrays), SUMMARY)
+def _stacks(arrays: Sequence[Array]) -> Iterator[tuple[list[int], Array]]:
+    """The arrays that are not empty as rows of real matrices, with the position of each row's array."""
     alike = defaultdict(list)
     for position, x in enumerate(arrays):
         alike[x.shape, x.dtype, type(x)].append(position)
+    for (shape, _, _), positions in alike.items():
+        size = math.prod(shape)
+        if size == 0:
+            continue
+        per_stack = _STACK_ELEMENTS // size if size <= _STACKED_SIZE else 1
+        for start in range(0, len(positions), per_stack):
+            chosen = positions[start : start + per_stack]
+            first = arrays[chosen[0]]
+            stack = first.ravel("K") if len(chosen) == 1 else module_of(first).array([arrays[i] for i in chosen])
+            yield chosen, _as_real(stack).reshape(len(chosen), size)
+
+
+def summarize(arrays: Sequence[Array]) -> NDArray[Any]:
+    """A `SUMMARY` row for each array. From a GPU they all come in one transfer."""
+    table, (squares, peaks, zeros) = np.zeros(len(arrays), SUMMARY), np.zeros((3, len(arrays)))
+    sizes = np.maximum([x.size for x in arrays], 1)
     with np.errstate(all="ignore"):
-        for (shape, _, _), positions in alike.items():
-            size = math.prod(shape)
-            if size == 0:
-                continue
-            per_stack = _STACK_ELEMENTS // size if size <= _STACKED_SIZE else 1
-            for start in range(0, len(positions), per_stack):
-                chosen = positions[start : start + per_stack]
-                first = arrays[chosen[0]]
-                stack = first.ravel("K") if len(chosen) == 1 else module_of(first).array([arrays[i] for i in chosen])
-                norms, peaks, zeros = _measure(_as_real(stack).reshape(len(chosen), size))
-                table["norm"][chosen] = norms
-                table["rms"][chosen] = norms / math.sqrt(size)
-                table["max_abs"][chosen] = abs(peaks)
-                table["zero_fraction"][chosen] = zeros / size
-    table["finite"] = np.isfinite(table["max_abs"])
+        started = [(chosen, Pending(_measure(rows))) for chosen, rows in _stacks(arrays)]
+        for (chosen, _), found in zip(started, settle(*(pending for _, pending in started)), strict=True):
+            squares[chosen], peaks[chosen], zeros[chosen] = found
+        table["norm"] = np.sqrt(squares)
+        for i in np.flatnonzero(~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1])) & (peaks != 0)):
+            table["norm"][i] = norm_from(squares[i], arrays[i])
+    table["rms"], table["max_abs"] = table["norm"] / np.sqrt(sizes), abs(peaks)
+    table["zero_fraction"], table["finite"] = zeros / sizes, np.isfinite(peaks)
     return table

@@ -12,7 +12,7 @@ from gradscope.autograd.leaves import Held, Owner, owner_of
 from gradscope.autograd.mode import MODE
 from gradscope.autograd.node import Node
 from gradscope.autograd.propagation import plan, propagate
-from gradscope.autograd.record import numeric_array
+from gradscope.autograd.record import WHAT_GRAPHS_KEEP, numeric_array
 from gradscope.autograd.tape import Interceptors, Pass, conjugated
 from gradscope.backend import Array, device_of, module_of, to_device
 from gradscope.errors import ArgumentError, AutogradError
@@ -56,6 +56,9 @@ def run_recorded(run: Pass) -> None:
     intercept: Interceptors = {node: clip for tape in tapes for node, clip in tape.interceptors(run).items()}
     try:
         propagate(run, keep=bool(tapes), intercept=intercept)
+    except MemoryError as error:
+        error.add_note(WHAT_GRAPHS_KEEP)
+        raise
     finally:
         # A pass that a rule broke off is what the user most wants to look at.
         for tape in tapes:

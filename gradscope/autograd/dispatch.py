@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from gradscope.autograd.conversion import plain_values, refuse_cut, would_cut
+from gradscope.autograd.handing_out import hand_out
 from gradscope.autograd.handle import Handle, wrap
 from gradscope.autograd.leaves import new_leaf
 from gradscope.autograd.mutation import write, write_result
 from gradscope.autograd.record import apply, mark_inner_steps, numeric_array, tape_length
-from gradscope.backend import device_of, module_for, to_device
+from gradscope.backend import device_of, module_for, to_device, to_host
 from gradscope.errors import ArgumentError, UnsupportedError
 from gradscope.ops.operands import has_tensor
 from gradscope.ops.registry import CONSTANT, CREATORS, FUNCTIONS, UFUNCS
@@ -46,6 +47,8 @@ def _keyword_refusal(function: Any, keyword: str) -> UnsupportedError:
 def _on_values(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, protect: bool = False) -> Any:
     call = getattr(*function) if isinstance(function, tuple) else function
     args, options = plain_values((args, list(kwargs.values())), call.__name__, protect=protect)
+    # Arrays that have been handed out know how to meet host arrays, and what to do where CuPy lacks a function.
+    args, options = hand_out((args, options))
     return call(*args, **dict(zip(kwargs, options, strict=True)))
 
 
@@ -82,7 +85,7 @@ def _deliver(out: Any, result: Any, operands: Any, casting: Any = "same_kind") -
         write_result(out, result, casting=casting)
     else:
         refuse_cut(operands, "buffer")
-        np.copyto(out, plain_values(result, "out="), casting=casting)
+        np.copyto(hand_out(out), hand_out(plain_values(result, "out=")), casting=casting)
     return out
 
 
@@ -94,6 +97,8 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], 
         result = _call_front_end(function, front_end, args, kwargs)
         if function in CREATORS and not isinstance(result, Handle):
             result = wrap(new_leaf(to_device(numeric_array(result), device_of(like)), needs_grad=False))
+        elif type(result) is not Handle.concrete:
+            result = hand_out(result)
     elif function in CONSTANT or (isinstance(function, tuple) and function[0] in CONSTANT):
         if not kwargs.keys().isdisjoint(_TORCH_KEYWORDS):
             raise _keyword_refusal(function, next(keyword for keyword in kwargs if keyword in _TORCH_KEYWORDS))
@@ -115,7 +120,7 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], 
 
 def call_ufunc(ufunc: Any, method: str, operands: tuple[Any, ...], kwargs: dict[str, Any], like: Handle) -> Any:
     if not kwargs and method == "__call__" and ufunc in CONSTANT:
-        return ufunc(*[plain_values(x, ufunc.__name__) for x in operands])
+        return ufunc(*[hand_out(plain_values(x, ufunc.__name__)) for x in operands])
     if ufunc not in UFUNCS and "scipy.special" in sys.modules:
         importlib.import_module("gradscope.ops.special")
     if "out" in kwargs:
@@ -151,14 +156,14 @@ def _apply_ufunc(ufunc: Any, operands: tuple[Any, ...]) -> Any:
 def _masked(ufunc: Any, operands: tuple[Any, ...], out: Any, where: Any) -> Any:
     """Serve `where=`. Elements left out are never computed, so their NaNs reach neither the value nor the gradient."""
     shape = np.broadcast_shapes(*map(np.shape, operands), np.shape(where), () if out is None else out.shape)
-    mask = np.broadcast_to(np.asarray(where, bool), shape)
+    mask = np.broadcast_to(to_host(where).astype(bool, copy=False), shape)
     chosen = tuple(np.broadcast_to(x, shape)[mask] if np.ndim(x) or has_tensor(x) else x for x in operands)
     result = _apply_ufunc(ufunc, chosen)
     if out is None:
         out = np.zeros(shape, result.dtype, like=result)
     elif not isinstance(out, Handle):
         refuse_cut(operands, "buffer")
-        result = plain_values(result, "out=")
+        result = hand_out(plain_values(result, "out="))
     out[mask] = result
     return out
 

@@ -11,8 +11,8 @@ from gradscope.autograd.leaves import Exposed, renew_leaf
 from gradscope.autograd.mode import MODE
 from gradscope.autograd.node import Node, WrittenNode
 from gradscope.autograd.record import as_input, mark_inner_steps, record, tape_length
-from gradscope.autograd.views import View, base_of, region_for
-from gradscope.backend import copy_of, device_of, is_gpu_array
+from gradscope.autograd.views import View, base_of, is_scalar, region_for
+from gradscope.backend import copy_of, device_of
 from gradscope.errors import ArgumentError, ArgumentTypeError, AutogradError, GraphCutError
 from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM
 from gradscope.ops.sources import LEAF, cast
@@ -116,7 +116,7 @@ def _check_fits(node: Node, result: Any, casting: Any) -> None:
 def update(target: Any, operator: Any, other: Any) -> Any:
     """Serve `target += other` and its kin."""
     old = target._node
-    if type(target._link) is not View and _is_scalar(old):
+    if type(target._link) is not View and is_scalar(old):
         return operator(target, other)
     root, view, base = _writable_base(target)
     start = tape_length()
@@ -153,9 +153,3 @@ def set_shape(target: Any, shape: Any) -> None:
     else:
         _repoint(root, node_of(reshaped))
         root._link = None
-
-
-def _is_scalar(node: Node) -> bool:
-    """NumPy's scalars are immutable, so `+=` rebinds the name. CuPy gives 0-d arrays in their place."""
-    value = node.stored
-    return isinstance(value, np.generic) or (value.ndim == 0 and is_gpu_array(value) and node.op is not LEAF)

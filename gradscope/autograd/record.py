@@ -11,23 +11,29 @@ from gradscope.autograd.callstack import Call, is_library_file, user_frame
 from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.mode import MODE
 from gradscope.autograd.node import NO_PARAMS, CachedInputs, Inputs, Literal, Node
-from gradscope.backend import Array, copy_of, device_of, is_array, is_gpu_array, same_bits, to_device
+from gradscope.backend import Array, copy_of, device_of, is_array, is_gpu_array, same_bits, to_device, to_host
 from gradscope.errors import ArgumentTypeError, DeviceError, TraceError, UnsupportedError
 from gradscope.ops.operands import as_array, has_tensor
 from gradscope.ops.registry import Op, Params
 from gradscope.ops.sources import CONSTANT_ARRAY
 
 MAX_TRACED_OPS = 4_000_000
+WHAT_GRAPHS_KEEP = (
+    "gradscope keeps every value that a gradient depends on, and those of the last backward pass until the next. "
+    "To keep less, use a smaller batch, evaluate under gs.no_grad(), and .detach() what you carry between steps."
+)
 _PYTHON_SCALARS = (float, int, bool, complex)
 _IMMUTABLE_PARAMS = frozenset([*_PYTHON_SCALARS, str, type(None)])
 
 
 class _ConstantNode(Node):
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "on_host")
+    # The same contents, where comparing them waits for no device.
+    on_host: Array
 
 
 # The latest copy of each outside array, by the array's id, for as long as a graph uses it.
-_copies: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
+_copies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def record(op: Op, inputs: Inputs, params: Params, value: Array, needs_grad: bool, kind: type[Node] = Node) -> Node:
@@ -70,7 +76,7 @@ def numeric_array(data: Any) -> Array:
             f"A {type(data).__name__} changes what operators mean, so it cannot meet a tensor. "
             "Convert it first, with np.asarray(matrix) or masked.filled(value)."
         )
-    array = data if is_array(data) else np.asarray(data)
+    array = data if is_array(data) else to_host(data)
     if array.dtype.kind not in "fciub":
         raise ArgumentTypeError(f"Tensors work with numbers, not with {type(data).__name__} of dtype {array.dtype}.")
     return array
@@ -86,11 +92,20 @@ def as_input(operand: Any, device: str) -> Node | Literal:
         return Literal(operand)
     if has_tensor(operand):
         return node_of(as_array(operand))
-    array = to_device(numeric_array(operand), device)
-    node = _copies.get(id(operand))
-    if node is None or type(node.value) is not type(array) or not same_bits(node.value, array):
-        node = _copies[id(operand)] = source_node(CONSTANT_ARRAY, copy_of(array))
-        node.label = ""
+    array = numeric_array(operand)
+    if type(array) is not np.ndarray and is_gpu_array(array):
+        return _constant(copy_of(array), device)
+    node: Any = _copies.get(id(operand))
+    if node is None or (node.value is node.on_host) != (device == "cpu") or not same_bits(node.on_host, array):
+        array = copy_of(array)
+        node = _copies[id(operand)] = _constant(array, device)
+        node.on_host = array
+    return node  # type: ignore[no-any-return]
+
+
+def _constant(private: Array, device: str) -> Node:
+    node = source_node(CONSTANT_ARRAY, to_device(private, device))
+    node.label = ""
     return node
 
 
@@ -134,8 +149,11 @@ def apply(op: Op, operands: Sequence[Any], params: Params = NO_PARAMS) -> Any:
             value = op.forward(*values, **params)
         else:
             value = op.forward(*values)
-    except TypeError:
-        _refuse_mixed_devices(op, inputs)
+    except MemoryError as error:
+        error.add_note(WHAT_GRAPHS_KEEP)
+        raise
+    except Exception:
+        refuse_mixed_devices(op, inputs)
         raise
     edges = tuple(inputs)
     if op.caches:
@@ -144,7 +162,7 @@ def apply(op: Op, operands: Sequence[Any], params: Params = NO_PARAMS) -> Any:
     return wrap(record(op, edges, params, value, needs_grad))
 
 
-def _refuse_mixed_devices(op: Op, inputs: Sequence[Node | Literal]) -> None:
+def refuse_mixed_devices(op: Op, inputs: Sequence[Node | Literal]) -> None:
     if len({is_gpu_array(node.stored) for node in inputs if isinstance(node, Node)}) > 1:
         raise DeviceError(f'{op.name} got tensors on both the CPU and the GPU. Move one with .to("gpu") or .to("cpu").')
 

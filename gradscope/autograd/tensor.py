@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from gradscope.autograd.array_api import ArrayLike
 from gradscope.autograd.backward import backward
 from gradscope.autograd.conversion import called_by_assignment, plain_values, refuse_cut, take_value
+from gradscope.autograd.handing_out import hand_out, is_whole_of
 from gradscope.autograd.handle import Handle, node_of
 from gradscope.autograd.leaves import Exposed, Owner, expose, new_leaf, owner_of, renew_leaf
 from gradscope.autograd.mode import MODE, no_grad
@@ -141,7 +142,7 @@ class Tensor(ArrayLike):
     def grad(self) -> Array | None:
         """The sum of the gradients from all backward passes since `zero_grad()`, as a plain array."""
         owner = self._owner()
-        return owner.grad if owner else None
+        return hand_out(owner.grad) if owner else None
 
     @grad.setter
     def grad(self, grad: Any) -> None:
@@ -149,12 +150,12 @@ class Tensor(ArrayLike):
         if grad is not None:
             if owner is None:
                 raise AutogradError("This tensor needs no gradient. Create it with requires_grad=True.")
-            if grad is not owner.grad:
+            if not is_whole_of(grad, owner.grad):
                 grad = to_device(numeric_array(plain_values(grad, ".grad")), self.device).astype(self.dtype)
             if grad.shape != self.shape:
                 raise ArgumentError(f"A gradient of shape {grad.shape} does not fit a tensor of shape {self.shape}.")
         if owner:
-            owner.grad = grad
+            owner.grad = owner.grad if is_whole_of(grad, owner.grad) else grad
 
     def zero_grad(self) -> None:
         """Set `.grad` to None."""
@@ -174,14 +175,14 @@ class Tensor(ArrayLike):
     def data(self) -> Array:
         """The value as a plain array. Writing to it updates a leaf, and never changes what was recorded."""
         if type(self._link) is View or not self.is_leaf:
-            return read_only(take_value(self, ".data"))
+            return hand_out(read_only(take_value(self, ".data")))
         if MODE.get().tapes:
             take_value(self, ".data")
-        return expose(self)
+        return hand_out(expose(self))
 
     @data.setter
     def data(self, value: Any) -> None:
-        if isinstance(self._link, Exposed) and value is self._link.array:
+        if isinstance(self._link, Exposed) and is_whole_of(value, self._link.array):
             return
         if np.shape(value) != self.shape:
             raise ArgumentError(f"Data of shape {np.shape(value)} does not fit a tensor of shape {self.shape}.")

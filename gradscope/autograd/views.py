@@ -11,15 +11,18 @@ from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.mode import MODE, changed_mode
 from gradscope.autograd.node import Node, WrittenNode
 from gradscope.autograd.record import apply, as_input, frozen, record, source_node
-from gradscope.backend import Array, Shape, device_of, to_device
+from gradscope.backend import Array, Shape, device_of, fetch, is_array, is_gpu_array, to_device, to_host
 from gradscope.errors import IndexRangeError
-from gradscope.ops.regions import GETITEM, Region, Step
+from gradscope.ops.operands import has_tensor
+from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM, Region, Step
 from gradscope.ops.registry import Op, Params
 from gradscope.ops.shapes import RESHAPE
+from gradscope.ops.sources import COPY, LEAF
 
 _NOT_READ = -1
 # An index array up to this size is copied afresh, which is quicker than finding its earlier copy.
 _SMALL_INDEX = 64
+_KEEP_ARRAYS = (LEAF, COPY, SETITEM, ADD_AT)
 
 
 class View:
@@ -136,9 +139,17 @@ def read_region(source: Handle, region: Region) -> Any:
     node = node_of(source) if view else base
     result = wrap(_read(node, region))
     # Indexing a NumPy scalar, as in s[None], copies it.
-    if not region.advanced and _is_view(result._node.value, region) and not isinstance(node.stored, np.generic):
+    if not region.advanced and _is_view(result._node.value, region) and not is_scalar(node):
         result._link = View(source, GETITEM, result._node.params, base.serial)
     return result
+
+
+def is_scalar(node: Node) -> bool:
+    """Whether NumPy would hold an immutable scalar here, which has no views. CuPy gives 0-d arrays in their place."""
+    value = node.stored
+    if type(value) is np.ndarray:
+        return False
+    return isinstance(value, np.generic) or (not value.ndim and node.op not in _KEEP_ARRAYS)
 
 
 def _is_view(selected: Array, region: Region) -> bool:
@@ -163,12 +174,12 @@ def _is_basic(part: Any) -> bool:
 
 def _converted(index: tuple[Any, ...], indexed: Handle) -> Region:
     parts: list[Any] = []
-    advanced = False
+    advanced, device = False, device_of(indexed._node.stored)
     for part in index:
         if isinstance(part, slice):
             parts.append(slice(*(b if b is None else operator.index(b) for b in (part.start, part.stop, part.step))))
         elif type(part) is np.ndarray and part.size <= _SMALL_INDEX and part.dtype.kind in "iub":
-            parts.append(to_device(part.copy(), device_of(indexed._node.stored)))
+            parts.append(to_device(part.copy(), device))
             advanced = True
         elif isinstance(part, int | np.integer) and not isinstance(part, bool):
             parts.append(int(part))
@@ -177,13 +188,34 @@ def _converted(index: tuple[Any, ...], indexed: Handle) -> Region:
         else:
             parts.append(_index_array(part, indexed))
             advanced = True
+    if advanced and device == "gpu":
+        _refuse_out_of_range(index, parts, indexed._node.shape)
     return Region(parts[0] if len(parts) == 1 else tuple(parts), advanced)
+
+
+def _refuse_out_of_range(given: Sequence[Any], parts: Sequence[Any], shape: Shape) -> None:
+    """CuPy wraps such indices around. Those that came from the host are checked there, with no wait."""
+    widths = [
+        0 if part is None or part is ... else part.ndim if is_array(part) and part.dtype == bool else 1
+        for part in parts
+    ]
+    axis, axes, extremes = 0, [], []
+    for original, part, width in zip(given, parts, widths, strict=True):
+        if is_array(part) and part.dtype != bool and part.size and axis < len(shape):
+            values = part if is_gpu_array(original) or has_tensor(original) else to_host(original)
+            axes += [axis, axis]
+            extremes += [values.min(), values.max()]
+        axis += max(len(shape) - sum(widths), 0) if part is ... else width
+    for axis, extreme in zip(axes, map(int, fetch(extremes)), strict=True):
+        if not -shape[axis] <= extreme < shape[axis]:
+            raise IndexRangeError(f"index {extreme} is out of bounds for axis {axis} with size {shape[axis]}")
 
 
 def _index_array(part: Any, indexed: Handle) -> Array:
     part = plain_values(part, "index")
     if not hasattr(part, "dtype") or isinstance(part, np.generic):
-        part = np.asarray(part, np.intp if np.size(part) == 0 else None)
+        part = to_host(part)
+        part = part if part.size else part.astype(np.intp)
     if part.dtype.kind not in "iub":
         raise IndexRangeError(f"An index must hold integers or booleans, not {part.dtype}. Use .astype(int) or int().")
     return as_input(part, device_of(indexed)).value

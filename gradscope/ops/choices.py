@@ -8,7 +8,7 @@ import numpy as np
 from gradscope.backend import Array
 from gradscope.errors import ArgumentError, ArgumentTypeError
 from gradscope.ops.masking import MASK, is_complex, may_hold
-from gradscope.ops.operands import cast_by_rule
+from gradscope.ops.operands import as_array, cast_by_rule
 from gradscope.ops.registry import UFUNCS, Rule, define, define_ufunc, implements
 from gradscope.ops.sources import cast
 
@@ -106,6 +106,7 @@ def _where(condition: Array, /, *choices: Array) -> Array:
     if len(choices) != 2:
         raise ArgumentError("np.where takes a condition alone, or a condition and two values.")
     # The result may be an integer, so a condition that needs a gradient must not lend it one.
+    condition = as_array(condition)
     return WHERE(_holds(condition) if getattr(condition, "requires_grad", False) else condition, *choices)
 
 

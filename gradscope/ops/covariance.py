@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradscope.backend import Array
+from gradscope.ops.host import via_host
 from gradscope.ops.keyword_inputs import define_with_keyword_inputs
 from gradscope.ops.matrices import adjoint
 from gradscope.ops.registry import implements
@@ -12,8 +13,10 @@ from gradscope.ops.sources import cast
 
 
 def _cov_forward(m: Array, fweights: Array = None, **others: Any) -> Array:
-    # NumPy multiplies aweights into fweights in place.
-    return np.cov(m, fweights=None if fweights is None else fweights.copy(), **others)
+    if fweights is None and "aweights" not in others:
+        return np.cov(m, **others)
+    # NumPy multiplies aweights into fweights in place, and CuPy centres on the mean without the weights.
+    return via_host(np.cov, m, fweights=None if fweights is None else fweights.copy(), **others)
 
 
 def _covariances(

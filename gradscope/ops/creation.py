@@ -1,11 +1,13 @@
 """New arrays from values that may be tensors: `like=` forms, filled arrays and evenly spaced numbers."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradscope.backend import Array, Shape, module_of
 from gradscope.errors import ArgumentError
+from gradscope.ops.host import via_host
 from gradscope.ops.operands import as_array, as_tuple, has_tensor, integers
 from gradscope.ops.registry import CREATORS, define, implements
 from gradscope.ops.shapes import memory_axes, order_letter
@@ -115,7 +117,7 @@ GEOMSPACE = define(
     lambda g, out, start, stop, **spacing: _share_of_end(g * out, stop=False, **spacing) / start,
     lambda g, out, start, stop, **spacing: _share_of_end(g * out, stop=True, **spacing) / stop,
 )
-LOGSPACE = define("logspace", _powers, expand=_powers)
+LOGSPACE = define("logspace", partial(via_host, _powers), expand=_powers)
 
 
 @implements(np.linspace)

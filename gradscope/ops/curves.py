@@ -1,11 +1,13 @@
 """Polynomials, fitting and interpolation."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradscope.backend import Array, is_array, module_of
 from gradscope.errors import ArgumentError, AutogradError, UnsupportedError
+from gradscope.ops.host import via_host
 from gradscope.ops.keyword_inputs import define_with_keyword_inputs
 from gradscope.ops.matrices import over_nonzero, resized
 from gradscope.ops.operands import as_array, integers
@@ -26,7 +28,15 @@ def _polyval_points(g: Array, out: Array, p: Array, x: Array) -> Array:
     return g * POLYVAL(p[:-1] * powers.reshape(len(powers), *[1] * (p.ndim - 1)), x)
 
 
-POLYVAL = define("polyval", np.polyval, _polyval_coefficients, _polyval_points)
+def _horner(p: Array, x: Array) -> Array:
+    """`np.polyval`, which in CuPy takes only one polynomial."""
+    y = np.zeros_like(x)
+    for coefficient in p:
+        y = y * x + coefficient
+    return y
+
+
+POLYVAL = define("polyval", _horner, _polyval_coefficients, _polyval_points)
 
 
 @implements(np.polyval)
@@ -65,7 +75,8 @@ def _polyfit_forward(x: Array, full: bool, **others: Any) -> Array:
     return np.polyfit(x, full=True, **others)[0] if full else np.polyfit(x, **others)
 
 
-_POLYFIT = define_with_keyword_inputs("polyfit", _polyfit_forward, _coefficients)
+# CuPy's polyfit multiplies the weights into y itself.
+_POLYFIT = define_with_keyword_inputs("polyfit", partial(via_host, _polyfit_forward), _coefficients)
 
 
 @implements(np.polyfit)

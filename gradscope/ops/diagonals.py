@@ -20,7 +20,8 @@ DIAGONAL: Op = define(
 EMBED_DIAGONAL: Op = define("embed_diagonal", _embed, lambda g, out, x, shape, **where: DIAGONAL(g, **where))
 DIAG = define(
     "diag",
-    np.diag,
+    # CuPy's diag copies a matrix's diagonal, where NumPy's is a view.
+    lambda x, k: x.diagonal(k) if x.ndim == 2 else np.diag(x, k),
     lambda g, out, x, k: g.diagonal(k) if x.ndim == 1 else EMBED_DIAGONAL(g, shape=x.shape, offset=k, axis1=0, axis2=1),
     view="read-only",
 )

@@ -16,7 +16,7 @@ def _shapes(size: int, a: Array, **params: str) -> list[Shape]:
 
 
 def _eigh_rule(grads: Sequence[Array | None], results: Sequence[Array], a: Array, UPLO: str) -> list[Array]:
-    (g_values, g_vectors), (values, vectors), upper = grads, results, UPLO.upper() == "U"
+    (g_values, g_vectors), (values, vectors), upper = grads, results, UPLO == "U"
     if g_vectors is None:
         shares = bases.shared_among_ties(g_values, values)
         return [onto_triangle((vectors * shares[..., None, :]) @ adjoint(vectors), upper)]
@@ -78,7 +78,7 @@ def _eigvals_rule(g: Array, out: Array, a: Array) -> Array:
 EIG = Bundle("eig", np.linalg.eig, {"eigenvalues": "same", "eigenvectors": "same"}, _shapes, _eig_rule)
 EIGVALS = define("eigvals", linalg_checked(np.linalg.eigvals), _eigvals_rule)
 
-implements(np.linalg.eigh)(lambda a, UPLO="L": EIGH(a, UPLO=UPLO))
-implements(np.linalg.eigvalsh)(lambda a, UPLO="L": EIGVALSH(a, UPLO=UPLO))
+implements(np.linalg.eigh)(lambda a, UPLO="L": EIGH(a, UPLO=UPLO.upper()))
+implements(np.linalg.eigvalsh)(lambda a, UPLO="L": EIGVALSH(a, UPLO=UPLO.upper()))
 implements(np.linalg.eig)(lambda a: EIG(a))
 implements(np.linalg.eigvals)(lambda a: EIGVALS(a))

@@ -5,12 +5,14 @@ That one array of positions gives the result on any device and the gradient too,
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradscope.backend import Array, module_of
 from gradscope.errors import ArgumentTypeError
+from gradscope.ops.host import via_host
 from gradscope.ops.operands import along, as_array, integers, on_host, own_order, promoted
 from gradscope.ops.regions import SCATTER, Region
 from gradscope.ops.registry import Op, define, implements
@@ -100,11 +102,11 @@ def _choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Arra
 
 def _least_of_each(x: Array, first: Array, axis: int | None, inverse: Array, counts: Array) -> Array:
     """One of each group of equal elements. Taking the least, not the first, lets a check see a tie as a kink."""
-    xp, rows = module_of(x), x.reshape(-1) if axis is None else np.moveaxis(x, axis, 0)
-    values = rows[xp.asarray(first)]
+    rows = x.reshape(-1) if axis is None else np.moveaxis(x, axis, 0)
+    values = rows[first]
     if len(values) < len(rows):
         with np.errstate(invalid="ignore"):
-            np.minimum.at(values, xp.asarray(inverse.reshape(-1)), rows)
+            np.minimum.at(values, inverse.reshape(-1), rows)
     return np.moveaxis(values, 0, axis or 0)
 
 
@@ -115,7 +117,7 @@ def _unique_rule(g: Array, out: Array, x: Array, axis: int | None, inverse: Arra
     return shares[along(axis, xp.asarray(inverse.reshape(-1)))].reshape(x.shape)
 
 
-UNIQUE = define("unique", _least_of_each, _unique_rule)
+UNIQUE = define("unique", partial(via_host, _least_of_each), _unique_rule)
 
 
 @implements(np.unique)

@@ -43,6 +43,11 @@ def _joining(function: Callable[..., Array], axis: int) -> Op:
     )
 
 
+def column_stack(parts: Sequence[Array]) -> Array:
+    """As NumPy's. CuPy's takes only vectors and matrices."""
+    return np.concatenate([part if part.ndim > 1 else part.reshape(-1, 1) for part in parts], 1)
+
+
 def _layers(g: Array, out: Array, *parts: Array, needs: Sequence[bool], axis: int) -> list[Array | None]:
     layers = np.moveaxis(g, axis, 0) if axis else g
     return [layers[i] if needed else None for i, needed in enumerate(needs)]
@@ -50,7 +55,7 @@ def _layers(g: Array, out: Array, *parts: Array, needs: Sequence[bool], axis: in
 
 CONCATENATE, APPEND = _joining_along("concatenate"), _joining_along("append")
 VSTACK, HSTACK, DSTACK = _joining(np.vstack, 0), _joining(np.hstack, 1), _joining(np.dstack, 2)
-COLUMN_STACK = _joining(np.column_stack, 1)
+COLUMN_STACK = _joining(column_stack, 1)
 STACK = define("stack", lambda *parts, axis: np.stack(parts, axis), joint=_layers)
 
 

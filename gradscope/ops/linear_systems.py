@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradscope.backend import Array, Shape, linalg_checked
+from gradscope.backend import Array, Shape, is_gpu_array, linalg_checked
 from gradscope.errors import ArgumentError
 from gradscope.ops import bases
 from gradscope.ops.bundles import Bundle
@@ -36,6 +36,10 @@ def _solve_forward(a: Array, b: Array) -> Array:
         # Factorize once, not once for each item of the batch.
         columns = np.moveaxis(b, -2, 0)
         return np.moveaxis(np.linalg.solve(a, columns.reshape(len(a), -1)).reshape(columns.shape), 0, -2).copy()
+    if is_gpu_array(a) and a.ndim >= 2 and b.ndim >= 2:
+        # CuPy does not broadcast the batch.
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
     return np.linalg.solve(a, b)
 
 

@@ -25,7 +25,7 @@ def as_array(x: Any) -> Array:
     """`np.asarray` that keeps tensors and GPU arrays as they are, and stacks lists that hold tensors."""
     if is_tensor(x) or is_array(x):
         return x
-    return np.stack([as_array(item) for item in x]) if has_tensor(x) else np.asarray(x)
+    return np.stack([as_array(item) for item in x]) if has_tensor(x) else to_host(x)
 
 
 def on_host(x: Any) -> NDArray[Any]:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradscope.backend import Array, module_of
+from gradscope.backend import Array, is_gpu_array, module_of
 from gradscope.errors import ArgumentError, ArgumentTypeError
+from gradscope.ops.host import via_host
 from gradscope.ops.operands import along, as_array, has_tensor, on_host, own_order
 from gradscope.ops.regions import ADD_AT, Region
 from gradscope.ops.registry import define, implements
@@ -28,8 +29,13 @@ def _interior(x: Array, widths: Widths) -> tuple[slice, ...]:
 
 def _pad_forward(x: Array, widths: Widths, mode: Any, order: str, **options: Any) -> Array:
     fill = options.get("constant_values", 0)
+    if mode in ("edge", "wrap", "reflect", "symmetric") and not options and x.size and is_gpu_array(x):
+        # CuPy's own padding goes wrong where it is wider than the array.
+        for axis, (n, (before, after)) in enumerate(zip(x.shape, widths, strict=True)):
+            x = x.take(_source_of(np.arange(-before, n + after), n, mode), axis)
+        return module_of(x).array(x, order=order)
     if mode != "constant" or type(fill) not in (int, float) or options.keys() - {"constant_values"}:
-        return module_of(x).asarray(np.pad(x, widths, mode, **options), order=order)
+        return module_of(x).asarray(via_host(np.pad, x, widths, mode, **options), order=order)
     # The usual case, without the tens of microseconds that np.pad spends on its arguments.
     shape = [before + n + after for n, (before, after) in zip(x.shape, widths, strict=True)]
     padded = module_of(x).empty(shape, x.dtype, order)

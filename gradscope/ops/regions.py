@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradscope.backend import Array, Shape, copy_of, is_array, module_of
+from gradscope.backend import Array, Shape, copy_of, is_array, is_gpu_array, module_of
 from gradscope.ops.registry import Op, Params, define
 
 Step = tuple[Op, Params]
@@ -40,6 +40,10 @@ class Region(NamedTuple):
         return piece if self.advanced or isinstance(piece, np.generic) else copy_of(piece)
 
     def set(self, array: Array, value: Array) -> None:
+        if self.advanced and is_gpu_array(array) and np.size(value) > 1 and not _is_mask(self.index):
+            # Repeated indices race on a GPU, so all of them are given the value of the last.
+            _, last = self._writers(array.shape, array)
+            value = np.broadcast_to(value.reshape(value.shape[max(value.ndim - last.ndim, 0) :]), last.shape).take(last)
         self._edit(array, lambda view: view.__setitem__(self.index, value))
 
     def add(self, array: Array, value: Array) -> None:
@@ -65,17 +69,29 @@ class Region(NamedTuple):
         """Which of the selected positions survive an assignment, or None if all do."""
         if not self.advanced or _is_mask(self.index):
             return None
+        order, last = self._writers(shape, like)
+        survives = order == last
+        return survives if is_gpu_array(survives) or not survives.all() else None
+
+    def _writers(self, shape: Shape, like: Array) -> tuple[Array, Array]:
+        """The number of each selected position, and that of the last one to name the same element."""
         xp = module_of(like)
         # Elements of no bytes give the view's shape for free, and only the indexed cells of the scratch are touched.
-        scratch = xp.empty(self.view(np.empty(shape, [])).shape, np.intp)
+        scratch = xp.empty(self.view(np.empty(shape, [])).shape, np.uint64)
         selected = scratch[self.index]
-        order = xp.arange(selected.size).reshape(selected.shape)
+        order = xp.arange(selected.size, dtype=np.uint64).reshape(selected.shape)
         scratch[self.index] = order
-        survives = scratch[self.index] == order
-        return None if survives.all() else survives
+        if xp is not np:
+            xp.maximum.at(scratch, self.index, order)
+        return order, scratch[self.index]
 
 
 def _add_at(array: Array, index: Any, value: Array) -> None:
+    if is_gpu_array(array):
+        # np.add.at does not reach CuPy with a tuple for an index, and CuPy has no complex form of it.
+        for part in (np.real, np.imag)[: 1 + (array.dtype.kind == "c")]:
+            module_of(array).add.at(part(array), index, part(value))
+        return
     cells = _cells(array, index, getattr(value, "size", 1))
     if cells is not None:
         # `add.at` is an order of magnitude faster in one dimension.

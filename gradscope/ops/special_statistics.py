@@ -30,7 +30,7 @@ def _log_ndtr(g: Array, out: Array, x: Array) -> Array:
     # On the left, both the density and the probability underflow, and erfcx is their ratio.
     on_left = x.real < 0
     left, right = np.where(on_left, x, 0), np.where(on_left, 0, -x * x / 2 - out)
-    return g * _NORMAL_PEAK * np.where(on_left, 2 / special.erfcx(-left / math.sqrt(2)), np.exp(right))
+    return g * _NORMAL_PEAK * np.where(on_left, 2 / UFUNCS[special.erfcx](-left / math.sqrt(2)), np.exp(right))
 
 
 def _exponential_derivative(x: Array, order: int) -> Array:

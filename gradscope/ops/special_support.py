@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradscope.backend import Array
+from gradscope.backend import Array, is_gpu_array
 from gradscope.errors import UnsupportedError
 from gradscope.ops.host import via_host
 from gradscope.ops.masking import in_dtype_of
@@ -26,12 +26,22 @@ def _in_result_dtype(rule: Rule, g: Array, out: Array, *inputs: Array) -> Array:
     return rule(g, out, *(in_dtype_of(out if np.iscomplexobj(x) else out.real, x) for x in inputs))
 
 
+def _on_any_device(ufunc: Any, *inputs: Array) -> Array:
+    """CuPy's special functions pick other precisions than SciPy's, and most take real numbers only."""
+    if not any(map(is_gpu_array, inputs)):
+        return ufunc(*inputs)
+    dtype = ufunc(*(np.empty(0, x.dtype) if is_gpu_array(x) else x for x in inputs)).dtype
+    if dtype.kind == "c":
+        return via_host(ufunc, *inputs)
+    return cast(ufunc(*(cast(x, dtype) if is_gpu_array(x) and x.dtype.kind == "f" else x for x in inputs)), dtype)
+
+
 def define_special(ufunc: Any, *rules: Rule, name: str | None = None, on_gpu: bool = True) -> Op:
     """Register a ufunc. Its rules get inputs in the result's precision, since SciPy widens float16 and scalars."""
     name = name or ufunc.__name__
     op = UFUNCS[ufunc] = define(
         f"special.{name}" if name in OPS else name,
-        ufunc if on_gpu else partial(via_host, ufunc),
+        partial(_on_any_device if on_gpu else via_host, ufunc),
         *(partial(_in_result_dtype, rule) for rule in rules),
     )
     register_elementwise_methods(ufunc)

@@ -11,18 +11,20 @@ from numpy.typing import NDArray
 
 from gradscope import stats
 from gradscope.autograd.callstack import CallStack
+from gradscope.autograd.handing_out import hand_out
 from gradscope.autograd.handle import node_of
 from gradscope.autograd.mode import MODE, Mode
 from gradscope.autograd.node import Node as EngineNode
 from gradscope.autograd.parameters import named_tensors
 from gradscope.autograd.tape import Interceptors, Pass, Tape
-from gradscope.backend import Array, Shape, copy_of
+from gradscope.backend import Array, Shape, copy_of, device_of, is_gpu_array, to_device
 from gradscope.clipping.clipper import clip_arrays, require_strategy
 from gradscope.clipping.results import ClippingResult, ClippingResults
 from gradscope.clipping.strategies import Strategy
 from gradscope.errors import ArgumentTypeError, TraceError
 from gradscope.tracing.recording import Recording
 from gradscope.tracing.source import Source
+from gradscope.tracing.watch import move_records
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -135,10 +137,18 @@ class TracerContext(Tape):
         self._token = MODE.set(Mode(mode.grad_enabled, (*mode.tapes, self), stack, mode.scope))
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         assert self._token is not None
         MODE.reset(self._token)
         self.passes, self.inner_passes = self.passes or self.inner_passes, []
+        for run in self.passes:
+            move_records(run)
+        if isinstance(error, MemoryError):
+            size = sum({id(node.stored): node.stored.nbytes for node in self.ops}.values())
+            error.add_note(
+                f"This trace was keeping the values of {len(self.ops):,} ops ({size / 2**20:,.1f} MiB), and keeps a "
+                "gradient for each. Trace one step on a smaller batch, and delete the traces that you are done with."
+            )
 
     @property
     def recording(self) -> Recording:
@@ -228,17 +238,24 @@ class TracerContext(Tape):
 
     def value(self, key: Any) -> Array:
         """A copy of a node's value as it was in this run."""
-        return copy_of(self.recording.nodes[self.recording.find(key)].value)
+        return hand_out(copy_of(self.recording.nodes[self.recording.find(key)].value))
 
     def gradient(self, key: Any) -> Array | None:
         """A copy of a node's gradient, summed over this trace's backward passes, or None if none reached it."""
         i = self.recording.find(key)
         self.require_backward()
-        g = self.local_gradient(i, whole=True)
-        return None if g is None else copy_of(g)
+        g = self._kept_gradient(i, whole=True)
+        return None if g is None else hand_out(copy_of(g))
 
     def local_gradient(self, i: int, *, whole: bool = False) -> Array | None:
         """The gradient of node `i`, not to be changed. For a write it covers only the region, unless `whole`."""
+        g, stored = self._kept_gradient(i, whole), self.recording.nodes[i].stored
+        if g is None or type(g) is type(stored) or is_gpu_array(g) == is_gpu_array(stored):
+            return g
+        # A watch has kept its record on the other device.
+        return to_device(g, device_of(stored))
+
+    def _kept_gradient(self, i: int, whole: bool) -> Array | None:
         total = self.final_gradients.get(i)
         if total is None:
             node = self.recording.nodes[i]

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradscope.autograd.conversion import plain_values
+from gradscope.autograd.handing_out import hand_out
 from gradscope.autograd.handle import Handle
+from gradscope.autograd.node import Node
 from gradscope.autograd.record import apply
-from gradscope.autograd.tape import conjugated
+from gradscope.autograd.tape import Pass, conjugated
 from gradscope.autograd.tensor import Tensor
 from gradscope.backend import Array, copy_of, device_of, resolve_device, to_device
 from gradscope.clipping.clipper import clip_arrays, require_strategy
@@ -37,7 +39,7 @@ def _pass_on(g: Array, out: Array, x: Array, watch: Watch) -> Array:
         raise UnsupportedError(f"The hook or clip of watch {watch.name!r} has no higher orders. Leave it out here.")
     g = conjugated(g)
     if watch.hook is not None:
-        given = copy_of(g)
+        given = hand_out(copy_of(g))
         returned = watch.hook(given)
         g = copy_of(to_device(given if returned is None else plain_values(returned, "hook"), device_of(given)))
         if g.shape != x.shape:
@@ -57,6 +59,19 @@ WATCH = define(
     joint=lambda g, out, x, needs, watch: [_pass_on(g, out, x, watch)],
     keeps_shares=True,
 )
+
+
+def move_records(run: Pass) -> None:
+    """Put what a finished pass kept of each watched gradient on the device that its watch asks for."""
+    for node, (share,) in [item for item in run.shares.items() if item[0].op is WATCH]:
+        device, g = node.params["watch"].device, run.gradients[node]
+        if device is not None and device != device_of(g):
+            run.gradients[node] = to_device(g, device)
+            (moved,) = run.shares[node] = [run.gradients[node] if share is g else to_device(share, device)]
+            # The watched tensor's own record is often the very same array.
+            (watched,) = run.edges[run.order.index(node)]
+            if isinstance(watched, Node) and run.gradients.get(watched) is share:
+                run.gradients[watched] = moved
 
 
 def watch(

@@ -11,6 +11,7 @@ import scipy.special
 from numpy.testing import overrides
 
 import gradscope as gs
+from gradscope.backend import is_gpu_array
 from docs import numpy_support
 from docs.numpy_support import support
 from gradscope.errors import UnsupportedError
@@ -64,8 +65,8 @@ def test_an_unknown_scipy_ufunc_is_refused_by_name():
 )
 def test_constant_functions_give_numpys_plain_answer(query):
     answer, expected = query(gs.tensor(VALUES, requires_grad=True)), query(VALUES)
-    assert type(answer) is type(expected)
-    np.testing.assert_equal(answer, expected)
+    assert is_gpu_array(answer) or type(answer) is type(expected)
+    np.testing.assert_equal(gs.to_numpy(answer)[()] if is_gpu_array(answer) else answer, expected)
 
 
 def test_scipy_is_loaded_only_by_the_user():

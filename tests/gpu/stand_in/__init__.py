@@ -5,6 +5,7 @@ a kernel, the innermost public function is computed by NumPy's function of the s
 """
 
 import functools
+import importlib
 import inspect
 import re
 import sys
@@ -28,11 +29,24 @@ _NAMESPACES = {
 }
 _COMPILED = re.compile(r"cupy\._core\.(core|_routines_\w+|_kernel|_reduction|_memory_range|raw)$")
 _SIZED_BY_DATA = {"argwhere", "nonzero", "compress", "extract", "unique", "bincount", "place"}
-_NO_DEVICE = (NeedsKernel, CUDARuntimeError, ImportError)
+_NO_DEVICE = (NeedsKernel, CUDARuntimeError)
+_LIBRARIES = "cupy_backends.cuda.libs.cublas", "cupy_backends.cuda.libs.cusolver", "cupyx.cusolver"
 
 
-def _kernel(*args, **kwargs):
-    raise NeedsKernel
+class _Compiled:
+    """A kernel, or a library or an enumeration of them."""
+
+    def __call__(self, *args, **kwargs):
+        raise NeedsKernel
+
+    def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+
+def _like(a, dtype=None, order="K", subok=None, shape=None):
+    return wrap(launch(np.empty_like, (a, dtype, order), {"shape": shape}))
 
 
 def _solver(on_host, args, kwargs):
@@ -70,6 +84,7 @@ def _replacements():
         id(cupy.ufunc): ufuncs.Ufunc,
         id(cupy.matmul): ufuncs.matmul,
         id(cupy._core.array): arrays.array,
+        id(cupy.empty_like): _like,
         id(cupy.is_available): lambda: True,
     }
     for namespace, on_host in _NAMESPACES.items():
@@ -86,6 +101,11 @@ def _replacements():
 
 def install():
     """Turn the imported CuPy into the stand-in, for the rest of the process."""
+    for name in _LIBRARIES:
+        package, _, library = name.rpartition(".")
+        sys.modules[name] = vars(importlib.import_module(package))[library] = _Compiled()
+    for name in ("cupy.cublas", "cupyx.lapack"):
+        importlib.import_module(name)
     replacements, real_ufunc = _replacements(), cupy.ufunc
     for module in [module for name, module in sys.modules.items() if re.match(r"cupyx?(\.|$)", name)]:
         for name, real in list(vars(module).items()):
@@ -94,5 +114,5 @@ def install():
                 setattr(module, name, replacements[id(real)])
             elif isinstance(real, real_ufunc):
                 setattr(module, name, ufuncs.Ufunc(real, None))
-            elif callable(real) and _COMPILED.match(home or ""):
-                setattr(module, name, _kernel)
+            elif isinstance(real, cupy._core.fusion.Fusion) or (callable(real) and _COMPILED.match(home or "")):
+                setattr(module, name, _Compiled())

@@ -1,5 +1,6 @@
 """`cupy.ndarray` on host memory. It follows cupy/_core/core.pyx and _routines_indexing.pyx of CuPy 14."""
 
+import contextlib
 import functools
 import inspect
 import re
@@ -21,6 +22,7 @@ _ARITHMETIC |= {"or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_sh
 _REDUCTIONS = "all any argmax argmin max mean min prod ptp std sum var"
 _OTHER_KERNELS = "argpartition argsort clip conj conjugate cumprod cumsum flatten partition repeat round sort trace"
 _VIEWS = "diagonal reshape squeeze swapaxes transpose"
+_FETCHING = "tolist tobytes __bool__ __int__ __float__ __complex__ __repr__ __str__ __format__"
 
 
 class NeedsKernel(BaseException):
@@ -38,7 +40,11 @@ def wrap(result, source=None):
         array.memory, array.base = np.asarray(result), None
         if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
             raise ValueError(f"Unsupported dtype {array.dtype}")
+        # CuPy has no read-only arrays.
+        with contextlib.suppress(ValueError):
+            array.memory.flags.writeable = True
         if source is not None and (result is source.memory or result.base is _owner(source.memory)):
+            array.__class__ = type(source)
             array.base = source if source.base is None else source.base
         return array
     if isinstance(result, tuple | list):
@@ -215,7 +221,8 @@ class Array:
         return self.astype(self.dtype, order)
 
     def view(self, dtype=None, type=None):
-        view = wrap(self.memory.view(dtype or self.dtype), self)
+        view = wrap(self.memory.view(dtype or self.dtype))
+        view.base = self if self.base is None else self.base
         view.__class__ = type or self.__class__
         return view
 
@@ -317,5 +324,15 @@ for _name, _ufunc in (_COMPARISONS | _ARITHMETIC).items():
 for _name, _ufunc in _ARITHMETIC.items():
     setattr(Array, f"__r{_name}__", _operator(_ufunc, reflected=True))
     setattr(Array, f"__i{_name}__", _in_place(_ufunc))
-for _name in "tolist tobytes __bool__ __int__ __float__ __complex__ __repr__ __str__ __format__".split():
+for _name in [
+    "tolist",
+    "tobytes",
+    "__bool__",
+    "__int__",
+    "__float__",
+    "__complex__",
+    "__repr__",
+    "__str__",
+    "__format__",
+]:
     setattr(Array, _name, _fetching(_name))

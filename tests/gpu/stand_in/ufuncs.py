@@ -29,11 +29,11 @@ class Ufunc:
         return self.real.types[loops.ops.index(loop)].split("->")[1]
 
     def __call__(self, *args, out=None, dtype=None, casting="same_kind", **others):
+        if self.on_host is None:
+            raise NeedsKernel(self.name)
         if others:
             raise TypeError(f"Wrong arguments {others}")
         inputs, out = list(map(operand, args[: self.nin])), (*args[self.nin :], out)[0]
-        if self.on_host is None:
-            raise NeedsKernel(self.name)
         if dtype is None:
             dtypes = self.result_dtypes(tuple(x.dtype if hasattr(x, "dtype") else type(x) for x in inputs))
             results = launch(self.on_host, inputs, {})
