@@ -3,14 +3,18 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
 from gradscope.autograd.node import Node
 from gradscope.checking.callables import Differentiated
 from gradscope.checking.compare import unchecked
 from gradscope.checking.config import GradCheckConfig
 from gradscope.checking.nodes import check_nodes
 from gradscope.checking.progress import Tick
+from gradscope.checking.replayed import ReplayedOp
 from gradscope.checking.result import Check
 from gradscope.checking.subject import Values, widened
+from gradscope.display import number
 from gradscope.ops.sources import DETACH
 from gradscope.tracing.context import TracerContext, trace
 
@@ -62,6 +66,10 @@ def _explain(check: Check, t: TracerContext, downstream: set[int], feeding: set[
                 message += f" Checked alone: {culprit.message}"
             taken = {name: getattr(culprit, name) for name in ("node", "op", "location", "pattern", "factor", "fix")}
             return dataclasses.replace(check, message=message, **taken)
+    if check.pattern == "non_finite" and (i := _birth_of_non_finite(t, downstream & feeding)) is not None:
+        op, location = recording.nodes[i].op.name, str(recording.source(i))
+        message = f"{check.message} The {op} at {location} makes a value or a slope that is not finite."
+        return dataclasses.replace(check, node=i, op=op, location=location, message=message)
     if cuts := _cuts(t, downstream, feeding):
         node, _, location = cuts[0]
         places = list(dict.fromkeys(f"{how} at {where}" for _, how, where in cuts))
@@ -72,14 +80,39 @@ def _explain(check: Check, t: TracerContext, downstream: set[int], feeding: set[
         fix = "Remove the cut or, if it is meant, as in a straight-through estimator, use gs.check_nodes on a trace."
         op = recording.nodes[node].op.name
         return dataclasses.replace(check, node=node, op=op, location=location, pattern="cut", message=message, fix=fix)
-    for i in sorted(downstream & feeding):
-        if (dtype := recording.nodes[i].dtype) != widened(dtype):
-            message = (
-                f"Every rule is right, but the function rounds to {dtype} at {recording.source(i)}, "
-                "which misleads finite differences."
-            )
-            return unchecked(check, message, "Check a version that stays in float64, or use gs.check_nodes.")
-    return check
+    return _excused(check, t, sorted(downstream & feeding))
+
+
+def _birth_of_non_finite(t: TracerContext, path: set[int]) -> int | None:
+    """The first op whose value is not finite, or else the first whose rule gives something that is not."""
+    recording = t.recording
+    ops = [i for i in sorted(path) if recording.nodes[i].needs_grad and recording.edges[i]]
+    for i in ops:
+        if not np.isfinite(recording.local_value(i)).all():
+            return i
+    for i in ops:
+        replayed = ReplayedOp(recording.nodes[i], recording.edges[i], double_precision=False)
+        out, pull = replayed.linearize(replayed.values)
+        if not all(g is None or np.isfinite(g).all() for g in pull(np.ones_like(out))):
+            return i
+    return None
+
+
+def _excused(check: Check, t: TracerContext, path: Sequence[int]) -> Check:
+    """With every rule right and no cut the chain rule holds, unless a custom op keeps state between its calls."""
+    nodes = t.recording.nodes
+    rounding = next((i for i in path if nodes[i].dtype != widened(nodes[i].dtype)), None)
+    if not path or check.pattern == "non_finite" or any(nodes[i].op.custom for i in path):
+        return check
+    cause = "is too steep here, or loses small terms beside large ones"
+    if rounding is not None:
+        cause = f"rounds to {nodes[rounding].dtype} at {t.recording.source(rounding)}"
+    message = (
+        f"Finite differences give {number(check.numeric)} for {number(check.analytic)}, yet every op's rule is right "
+        f"and nothing cuts the graph. They are misled because the function {cause}."
+    )
+    doubted = unchecked(check, message, "Check in float64 on inputs of ordinary size, or rely on gs.check_nodes.")
+    return dataclasses.replace(doubted, pattern=None, factor=None)
 
 
 def _cuts(t: TracerContext, downstream: set[int], feeding: set[int]) -> list[tuple[int, str, str]]:

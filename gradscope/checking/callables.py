@@ -56,10 +56,12 @@ class Differentiated:
     def evaluate(self, values: Values) -> NDArray[Any]:
         return host_array(self._call(self._arguments.operands(values), self._order))
 
-    def quickest(self) -> Subject:
-        """The same subject, in the form that is cheapest to evaluate many times."""
-        plain = OnPlainArrays(self._fn, self._arguments, self)
-        return plain if self._order == 1 and plain.gives_the_same() else self
+    def quickest(self, values: Values) -> Subject:
+        """The same subject, in the form that is cheapest to evaluate many times around `values`."""
+        if self._order > 1 or any(variable.device != "cpu" for variable in self._arguments.variables):
+            return self
+        plain = OnPlainArrays(self._fn, self._arguments, self, values)
+        return plain if plain.gives_the_same() else self
 
     def run(self, values: Values) -> Evaluation:
         operands = self._arguments.operands(values)
@@ -83,8 +85,9 @@ class Differentiated:
 class OnPlainArrays:
     """A function of tensors that is evaluated on plain arrays, which is several times faster for small ones."""
 
-    def __init__(self, fn: Function, arguments: Arguments, on_tensors: Differentiated) -> None:
+    def __init__(self, fn: Function, arguments: Arguments, on_tensors: Differentiated, centre: Values) -> None:
         self._fn, self._arguments, self._on_tensors = fn, arguments, on_tensors
+        self._centre, self._at_centre = centre, on_tensors.linearize(centre)
         # A probe changes the same values in place thousands of times.
         self._values: Values = ()
         self._passed: tuple[Any, ...] = ()
@@ -92,11 +95,8 @@ class OnPlainArrays:
 
     def gives_the_same(self) -> bool:
         """Whether the function takes plain arrays, leaves its arguments alone, and gives what it does on tensors."""
-        values = self._arguments.values
-        if any(variable.device != "cpu" for variable in self._arguments.variables):
-            return False
-        out, expected = attempt(self, values), attempt(self._on_tensors, values)
-        if out is None or expected is None or (out.shape, out.dtype) != (expected.shape, expected.dtype):
+        out, expected = attempt(self, self._centre), self._at_centre[0]
+        if out is None or (out.shape, out.dtype) != (expected.shape, expected.dtype):
             return False
         untouched = list(map(id, leaves(self._passed))) == list(map(id, self._leaves))
         return untouched and np.allclose(out, expected, rtol=1e-12, atol=0, equal_nan=True)
@@ -108,7 +108,8 @@ class OnPlainArrays:
         return host_array(_one_array(self._fn(*self._passed)))
 
     def linearize(self, values: Values) -> tuple[NDArray[Any], Pullback]:
-        return self.evaluate(values), self._on_tensors.linearize(values)[1]
+        _, pull = self._at_centre if values is self._centre else self._on_tensors.linearize(values)
+        return self.evaluate(values), pull
 
 
 class WithGradient:

@@ -56,6 +56,8 @@ def compare(
 ) -> list[Check]:
     """Fill in `blanks`, which say what each of `values` is, with the verdict on its gradient."""
     experiment = Experiment(subject, values, config, draws, upstream)
+    if not experiment.out.size:
+        return [unchecked(blank, "The output is empty.", "Check with inputs that give one.") for blank in blanks]
     trusted = blanks[0].builtin
     if trusted or experiment.is_repeatable(_REPEATS_BEFORE):
         surveys = [

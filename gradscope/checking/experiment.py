@@ -128,7 +128,7 @@ class Experiment:
     @cached_property
     def first_step(self) -> float:
         eps = float(self.precision.eps)
-        return self.config.eps if eps < 1e-10 else max(self.config.eps, min(math.cbrt(eps), _LARGEST_FIRST_STEP))
+        return max(self.config.eps, 100 * eps if eps < 1e-10 else min(math.cbrt(eps), _LARGEST_FIRST_STEP))
 
     @cached_property
     def rtol(self) -> float:
@@ -152,4 +152,7 @@ class Experiment:
 
     @cached_property
     def has_whole_outputs(self) -> bool:
-        return not (self._base % 1).any()
+        """Whether the outputs are whole numbers by nature, here and at a point well away."""
+        if (self._base % 1).any():
+            return False
+        return not (self.changes([np.asarray(x + 1 / math.pi) for x in self.values]) % 1).any()

@@ -106,7 +106,7 @@ def _check(
         for position, variable in enumerate(arguments.variables)
     ]
     values, trace = arguments.values, None
-    evaluated = subject.quickest() if isinstance(subject, Differentiated) else subject
+    evaluated = subject.quickest(values) if isinstance(subject, Differentiated) else subject
     checks = compare(evaluated, values, blanks, config, draws, tick)
     if order == 1 and (ignored := _ignored(subject, values, checks, draws)):
         if len(ignored) < len(checks):

@@ -144,6 +144,8 @@ class _Estimate(NamedTuple):
     uncertainty: float
     # There is a kink within this step.
     kinked: bool
+    # The bend, unless it grows with the step as curvature does: a kink that this step only just reaches.
+    corner: float = 0
 
     @property
     def rank(self) -> tuple[bool, bool, float]:
@@ -161,7 +163,8 @@ def _estimates(claim: Claim, rungs: Sequence[Slope]) -> Iterator[_Estimate]:
         # Rounding inside the function bends the smallest steps too, but far more than the next ones.
         steady = _persists(smaller, slope) and _persists(slope, larger) and abs(smaller.bend) < 3 * abs(slope.bend)
         kinked |= bent and steady and abs(slope.bend) < 3 * abs(larger.bend)
-        yield _Estimate(slope, uncertainty, kinked or (bent and _persists(smaller, slope)))
+        corner = 0 if abs(larger.bend) > 2 * abs(slope.bend) else abs(slope.bend)
+        yield _Estimate(slope, uncertainty, kinked or (bent and _persists(smaller, slope)), corner)
 
 
 def _jumps(rungs: Sequence[Slope]) -> bool:
@@ -199,7 +202,10 @@ def _refutes(claim: Claim, best: _Estimate, estimates: Sequence[_Estimate], rung
     if not math.isfinite(claim.analytic):
         return best.uncertainty <= 0.01 * max(abs(best.slope.central), 1)
     error = abs(best.slope.central - claim.analytic)
-    if error <= claim.tolerance + claim.rounding + 3 * best.uncertainty:
+    if error <= claim.tolerance + claim.rounding + 3 * best.uncertainty + best.corner:
+        return False
+    # A slope that crosses the function's whole range within the smallest step is beyond finite differences.
+    if abs(claim.analytic) * rungs[0].step > max(rung.steepness * rung.step for rung in rungs) > 0:
         return False
     # A step that strides over ripples gives a slope near zero, and then the smaller steps are steep.
     steep = 0.1 * abs(claim.analytic)

@@ -22,7 +22,16 @@ class Pattern(NamedTuple):
 
 
 _UNKNOWN = Pattern(
-    None, "is wrong", "Derive it again term by term, and look for a dependence that the rule leaves out."
+    None,
+    "is wrong",
+    "Look for a term of the chain rule that is left out, a value that is used twice and counted once, "
+    "or `gradient[index] += grad` with an index that repeats, which needs np.add.at.",
+)
+_PARTLY_WRONG = Pattern(
+    None,
+    "is wrong for some elements and right for others",
+    "If the wrong ones are picked by an index that repeats, use np.add.at(gradient, index, grad): "
+    "`gradient[index] += grad` drops the repeats. Otherwise look for a branch, a mask or an edge that is missed.",
 )
 _PATTERNS = {
     pattern.name: pattern
@@ -89,7 +98,11 @@ def recognise(survey: Survey) -> Pattern:
     if (abs(numeric[wrong]) <= 1e-6 * abs(analytic[wrong])).all():
         return _PATTERNS["spurious"]
     errors = analytic - numeric
-    return _PATTERNS["offset"] if errors.size > 2 and _close(errors, errors[:1], rtol) else _UNKNOWN
+    if errors.size > 2 and _close(errors, errors[:1], rtol):
+        return _PATTERNS["offset"]
+    # A few elements agree by chance, or by being tiny.
+    right = np.count_nonzero(abs(numeric[~wrong]) > 0.01 * abs(numeric).max())
+    return _PARTLY_WRONG if right > numeric.size / 10 else _UNKNOWN
 
 
 def _proportional(probe: Probe, analytic: Vector, numeric: Vector, rtol: float) -> Pattern | None:
@@ -102,9 +115,8 @@ def _proportional(probe: Probe, analytic: Vector, numeric: Vector, rtol: float) 
     if not (convincing and 1e-9 < abs(factor) < 1e9 and _close(analytic, factor * numeric, rtol)):
         return None
     whole = max(abs(factor), 1 / abs(factor))
-    hint = ""
-    if whole > 2.5 and any(math.isclose(whole, n, rel_tol=rtol) for n in (*probe.shape, math.prod(probe.shape))):
-        hint = f" The input has {whole:.0f} elements or as many along an axis: check a sum against a mean."
+    is_count = 2.5 < whole < 1e6 and math.isclose(whole, round(whole), rel_tol=1e-5)
+    hint = f" If {whole:,.0f} is a batch size or a number of elements, check a sum against a mean." if is_count else ""
     fix = f"Divide it by {factor:.4g}." if abs(factor) > 1 else f"Multiply it by {1 / factor:.4g}."
     return Pattern("factor", f"is {factor:.4g} times the true one", fix + hint, factor)
 

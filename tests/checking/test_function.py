@@ -177,6 +177,33 @@ def test_a_cut_fails_and_says_where(fn, how):
     assert check.location.startswith(__file__)
 
 
+@pytest.mark.parametrize("fn", [lambda x: np.where(x > 0, np.sqrt(x), 0), lambda x: np.sqrt(x * (x > 0))])
+def test_a_nan_gradient_names_its_node(fn):
+    (check,) = gs.gradcheck(fn, X).failed
+    assert (check.pattern, check.op) == ("non_finite", "sqrt")
+
+
+@pytest.mark.parametrize(
+    ("fn", "cause"),
+    [(lambda x: np.sin(x.astype(np.float16).astype(float)), "float16"), (lambda x: (x + 1e20) - 1e20, "small terms")],
+)
+def test_right_rules_that_mislead_finite_differences_are_inconclusive(fn, cause):
+    result = gs.gradcheck(fn, X)
+    assert result.status == "inconclusive"
+    assert cause in result.message
+
+
+def test_a_custom_op_that_is_wrong_only_when_called_twice_fails():
+    kept = {}
+
+    def forward(x):
+        kept["x"] = x
+        return np.sin(x)
+
+    sine = gs.custom_op(forward, lambda g, out, x: g * np.cos(kept["x"]))
+    assert gs.gradcheck(lambda x: sine(2 * sine(x)), X).status == "fail"
+
+
 def test_a_cut_that_changes_nothing_passes():
     assert gs.gradcheck(lambda x: gs.nn.softmax(x - np.max(x).detach(), axis=-1), X)
 

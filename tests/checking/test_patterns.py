@@ -51,6 +51,16 @@ def test_a_reshape_in_place_of_a_transpose():
     assert result.worst.pattern == "transposed"
 
 
+def test_repeated_indices_inside_a_loss_are_suspected():
+    def weighted(table):
+        weights = np.arange(1.0, 7)[:, None]
+        return np.sum(weights * table[TOKENS] ** 2), overwriting(2 * weights * table[TOKENS], None, table)
+
+    (check,) = gs.gradcheck(weighted, normal((5, 5)), grad=True).failed
+    assert "right for others" in check.message
+    assert "np.add.at" in check.fix
+
+
 def test_swapped_gradients():
     result = gs.gradcheck(np.multiply, (normal(4), normal(4, 1)), backward=lambda g, out, a, b: (g * a, g * b))
     assert [check.pattern for check in result.failed] == ["swapped", "swapped"]

@@ -144,6 +144,12 @@ def test_near_a_kink():
     assert gs.gradcheck(lambda x: np.abs(x - 1), 1 + np.array([1e-7, -1e-8, 3e-10])).worst.checked == 3
 
 
+@pytest.mark.parametrize("offset", [1, 1e6, 1e12])
+def test_a_kink_at_any_distance_is_no_failure(offset):
+    x = np.append(np.logspace(-15, -1, 60), 1)
+    assert not gs.gradcheck(lambda x: offset + abs(x).sum(), x, grad=np.sign).failed
+
+
 def test_a_kink_under_strong_curvature_is_no_failure():
     result = gs.gradcheck(lambda x: 1e3 * x**2 + np.maximum(x, 0), 0.0, grad=lambda x: 0.0)
     assert result.status == "inconclusive"
@@ -163,6 +169,14 @@ def test_a_true_zero_slope_passes(fn):
 @pytest.mark.parametrize("scale", [1, 1e4, 1e12])
 def test_a_staircase_does_not_fail(scale):
     assert not gs.gradcheck(np.floor, normal(20) * scale).failed
+
+
+def test_a_missing_gradient_fails_where_the_output_rounds_to_a_whole_number():
+    assert gs.gradcheck(np.cos, POINT * 1e-9, backward=lambda g, out, x: 0 * g).status == "fail"
+
+
+def test_an_empty_output_is_inconclusive():
+    assert gs.gradcheck(lambda x: x[:0], POINT).status == "inconclusive"
 
 
 def test_a_gradient_that_is_zero_but_for_rounding_passes_beside_others():
