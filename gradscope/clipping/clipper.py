@@ -67,8 +67,9 @@ def _clip(strategy: Strategy, gradients: Gradients, *, in_place: bool) -> tuple[
                     after[i], changed[i] = expected, True
                     continue
                 change = scaled(g, change)
-            if (change != g).any():
-                after[i], changed[i] = stats.norm(change), True
+            norm = stats.norm(change)
+            if norm < 0.999 * norms[i] or (change != g).any():
+                after[i], changed[i] = norm, True
                 if in_place:
                     g[...] = change
                 else:

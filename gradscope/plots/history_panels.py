@@ -146,7 +146,7 @@ def _worst_per_column(records: Sequence[StepRecord]) -> list[StepRecord]:
     worst: dict[int, StepRecord] = {}
     columns = min(total, _COLUMNS)
     for record in records:
-        if record.entries.size:
+        if record.detailed:
             rival = worst.setdefault(column := record.step * columns // total, record)
             if not rival.failed and (record.failed or record.global_norm > rival.global_norm):
                 worst[column] = record
@@ -236,7 +236,7 @@ class HistogramPanel(_Panel):
         steps = np.linspace(0, last, _RIDGES).round().astype(int).tolist() if name and last >= 0 else []
         found = {
             record.step: histogram_of(entry)
-            for record in map(history.at, steps)
+            for record in (history.at(step, detailed=True) for step in steps)
             for entry in record.entries[record.entries["series"] == names.index(name or "")]
             if entry["histogram"].any()
         }

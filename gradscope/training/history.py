@@ -52,6 +52,11 @@ class StepRecord:
     def notable(self) -> bool:
         return self.failed or self.spike
 
+    @property
+    def detailed(self) -> bool:
+        """Whether it has all statistics. Most steps of a large model have only norms and update ratios."""
+        return bool(self.entries.size) and not math.isnan(self.entries["zero_fraction"][0])
+
 
 TIMELINE = np.dtype([(f.name, np.dtype(f.type)) for f in fields(StepRecord) if f.name != "entries"])
 _timeline_row = operator.attrgetter(*TIMELINE.names or ())
@@ -160,12 +165,15 @@ class History(Sequence[StepRecord]):
             self._records = sorted(kept.values(), key=_step_of) + latest
         self._room = max(limit - len(self._records), limit // 4) * max(bytes_per_step, 1)
 
-    def at(self, step: int) -> StepRecord:
-        """The record of a step, or of the nearest kept one before it."""
+    def at(self, step: int, *, detailed: bool = False) -> StepRecord:
+        """The record of a step, or else the nearest before it that is kept and, if asked, `detailed`."""
         records = self._records
         if not 0 <= step < self.steps:
             raise NodeLookupError(f"There is no step {step}: the run has made {display.count(self.steps, 'step')}.")
-        return records[bisect.bisect_right(records, step, key=_step_of) - 1]
+        position = bisect.bisect_right(records, step, key=_step_of) - 1
+        while detailed and position and not records[position].detailed:
+            position -= 1
+        return records[position]
 
     def timeline(self) -> NDArray[Any]:
         """A structured array with a row per kept step, and a column per field of `StepRecord`."""
@@ -187,7 +195,7 @@ class History(Sequence[StepRecord]):
 
     def histogram(self, name: str, step: int | None = None) -> Histogram:
         """The magnitudes in a gradient at a step (default: the latest). The first bin takes all smaller ones too."""
-        record = self.at(self.steps - 1 if step is None else step)
+        record = self.at(self.steps - 1 if step is None else step, detailed=True)
         for entry in record.entries[record.entries["series"] == self._known(name)]:
             return histogram_of(entry)
         raise NodeLookupError(f"The history has no gradient of {name!r} at step {record.step}.")
@@ -238,7 +246,7 @@ class History(Sequence[StepRecord]):
             return display.tag("div", title)
         columns = ("norm", "mean", "std", "zero_fraction", *SHARES)
         # The latest step's update has not happened yet.
-        record, names = self[-min(len(self), 2)], self.names()
+        record, names = self.at(max(self.steps - 2, 0), detailed=True), self.names()
         rows = [
             (
                 names[entry["series"]],

@@ -12,7 +12,7 @@ import numpy as np
 
 from gradscope.autograd.callstack import Call
 from gradscope.autograd.node import Inputs, Literal, Node
-from gradscope.backend import Array, device_of, to_device
+from gradscope.backend import Array
 from gradscope.tracing.context import TracerContext
 from gradscope.tracing.watch import WATCH
 from gradscope.training.observation import Place, Reading
@@ -33,8 +33,11 @@ def _is_number(operand: Node | Literal, number: int) -> bool:
 
 def _spelled_out(op: str, inputs: Inputs) -> str | None:
     """Recognises `np.maximum(x, 0)`, `np.where(x > 0, x, 0)` and `1 / (1 + np.exp(-x))`."""
-    if op != "divide":
-        return "relu" if _is_number(inputs[-1], 0) or (op == "maximum" and _is_number(inputs[0], 0)) else None
+    if op == "maximum":
+        return "relu" if _is_number(inputs[0], 0) or _is_number(inputs[1], 0) else None
+    if op == "where":
+        is_threshold = isinstance(inputs[0], Node) and inputs[0].op.name in ("greater", "greater_equal")
+        return "relu" if is_threshold and _is_number(inputs[2], 0) else None
     one, below = inputs
     if _is_number(one, 1) and isinstance(below, Node) and below.op.name == "add":
         terms = {term.op.name if isinstance(term, Node) else _is_number(term, 1) for term in below.inputs or ()}
@@ -48,19 +51,19 @@ def _joined(arrays: Sequence[Array], axis: int | None = None) -> Array:
 
 def _gradient(trace: TracerContext, nodes: Sequence[Node]) -> Array | None:
     """The gradients of the nodes side by side, each summed over the passes."""
-    found = []
-    for node in nodes:
-        shares = [g for run in trace.passes if (g := run.gradient(node, whole=False)) is not None]
-        if shares:
-            found.append(sum(shares[1:], shares[0]))
-    return _joined([to_device(g, device_of(found[0])) for g in found]) if found else None
+    totals: dict[Node, Array] = {}
+    for run in trace.passes:
+        for node in nodes:
+            if (g := run.gradient(node, whole=False)) is not None:
+                totals[node] = totals[node] + g if node in totals else g
+    return _joined(list(totals.values())) if totals else None
 
 
 def _describe_units(reading: Reading, function: str, nodes: Sequence[Node], axis: int) -> None:
     if function == "relu" and nodes[0].shape:
         by_unit = [np.moveaxis(node.value, axis, -1) if axis != -1 else node.value for node in nodes]
         outputs = _joined([value.reshape(-1, value.shape[-1]) for value in by_unit], 0)
-        reading.silent = ~(outputs != 0).any(axis=0)
+        reading.silent = outputs.max(axis=0) == 0
     elif function in _SATURATION and nodes[0].dtype.kind == "f":
         outputs, (low, high) = _joined([node.value for node in nodes]), _SATURATION[function]
         reading.saturated_fraction = int(np.count_nonzero((outputs < low) | (outputs > high))) / outputs.size

@@ -24,10 +24,11 @@ ENTRY = np.dtype(
         ("histogram", "f2", (OCTAVES,)),
     ]
 )
+_UNKNOWN = np.zeros(1, ENTRY)
+_UNKNOWN[[*MOMENTS, *SHARES]] = np.nan
 
-# The histogram of a large array comes from an even sample of about this many elements. All else is exact.
-_SAMPLE = 512
-_LARGE = 4 * _SAMPLE
+# The histogram of a large array and the update ratio of a huge one come from an even sample. All else is exact.
+_SAMPLE, _LARGE, _HUGE = 512, 2048, 50_000
 
 
 def _direct_moments(flat: Array) -> tuple[float, ...] | None:
@@ -40,12 +41,26 @@ def _direct_moments(flat: Array) -> tuple[float, ...] | None:
     return norm, mean, std, float(flat.min()), float(flat.max()), int(np.count_nonzero(flat == 0)) / flat.size
 
 
-def _sample(flat: Array) -> Array:
-    stride = flat.size // _SAMPLE
+def _sample(flat: Array, count: int = _SAMPLE) -> Array:
+    stride = flat.size // count
     # A stride that shares a factor with the row length would see only some of the columns.
     while math.gcd(stride, flat.size) > 1:
         stride -= 1
     return flat[::stride]
+
+
+def update_ratio(before: Array, after: Array) -> float:
+    """The norm of a parameter's change over the norm that it had."""
+    if before is after:
+        return 0.0
+    with np.errstate(all="ignore"):
+        if before.size > _HUGE:
+            old, new = (_sample(x.reshape(-1), _LARGE) for x in (before, after))
+            # A sample speaks for an update of most elements, and not for one of a few rows of a table.
+            if np.count_nonzero(old != new) > old.size / 2:
+                before, after = old, new
+        change, size = stats.norm(after - before), stats.norm(before)
+    return change and (change / size if size else math.inf)
 
 
 def _measure_pool(pieces: Sequence[NDArray[Any]], table: NDArray[Any]) -> None:
@@ -74,9 +89,16 @@ def _measure_pool(pieces: Sequence[NDArray[Any]], table: NDArray[Any]) -> None:
     table["histogram"] = counts.reshape(-1, OCTAVES) / sizes[:, None]
 
 
+def unmeasured(arrays: Sequence[Array], norms: Sequence[float]) -> NDArray[Any]:
+    """An `ENTRY` for each finite array that has only its size and norm."""
+    table = _UNKNOWN.repeat(len(arrays))
+    table["size"], table["norm"] = [x.size for x in arrays], norms
+    return table
+
+
 def measure(arrays: Sequence[Array]) -> NDArray[Any]:
     """An `ENTRY` for each array, none of them empty, with the `SHARES` unknown. Complex values count by magnitude."""
-    table = np.zeros(len(arrays), ENTRY)
+    table = unmeasured(arrays, [math.nan] * len(arrays))
     pieces, direct = [], {}
     with np.errstate(all="ignore"):
         for i, x in enumerate(arrays):
@@ -88,7 +110,4 @@ def measure(arrays: Sequence[Array]) -> NDArray[Any]:
             _measure_pool(pieces, table)
     for name, values in zip(MOMENTS, zip(*direct.values(), strict=True), strict=False):
         table[name][list(direct)] = values
-    table["size"] = [x.size for x in arrays]
-    for name in SHARES:
-        table[name] = np.nan
     return table

@@ -1,6 +1,7 @@
 """What the debugger sees of one step, in the same form whether it came from a trace or from plain arrays."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gradscope.backend import Array
@@ -43,8 +44,8 @@ class Observation:
     loss: float | None
     # The loss's expression, or else the call of `record`.
     place: Place
-    # Watched tensors and layers.
-    inner: list[Reading] = field(default_factory=list)
+    # Finds the watched tensors, the layers and the silent units, and returns all readings. It costs a look at each.
+    look_closely: Callable[[], list[Reading]]
     trace: TracerContext | None = None
     # Whether `.grad` still held an earlier step's gradient when this one's was added.
     accumulated: bool = False

@@ -71,11 +71,16 @@ def observe_arrays(
         raise ArgumentError('record() got no gradients. Pass a dict of arrays, as in {"W": dW}.')
     copies = _copied_weights(weights, arrays)
     gradients = gather(arrays, copies, needs_weights=needs_weights) if in_place else Gradients([], [], [], [])
-    readings: dict[int, Reading] = {}
+    distinct: dict[int, Reading] = {}
     for name, g in arrays.items():
-        if id(g) not in readings:
-            reading = readings[id(g)] = Reading(name, "parameter", g, place, weight=copies.get(name), hidden=True)
-            if g.ndim and g.size:
-                # A dead unit gives exact zeros to its bias and to its column of `W` in `x @ W`.
-                reading.silent = ~(g != 0).reshape(-1, g.shape[-1]).any(axis=0)
-    return Observation(list(readings.values()), gradients, loss, place)
+        distinct.setdefault(id(g), Reading(name, "parameter", g, place, weight=copies.get(name), hidden=True))
+    readings = list(distinct.values())
+    return Observation(readings, gradients, loss, place, lambda: _with_silent_units(readings))
+
+
+def _with_silent_units(readings: list[Reading]) -> list[Reading]:
+    """A dead unit gives exact zeros to its bias and to its column of `W` in `x @ W`."""
+    for reading in readings:
+        if (g := reading.gradient) is not None and g.ndim and g.size:
+            reading.silent = ~(g != 0).reshape(-1, g.shape[-1]).any(axis=0)
+    return readings

@@ -90,13 +90,16 @@ class TensorObserver:
             [r.node.tensor_id for r in reached],
             [r.name for r in reached],
         )
-        inner = list(self._layers.readings(trace, {reading.node: reading.name for reading in readings}))
-        with_distinct_names(readings + inner)
+
+        def look_closely() -> list[Reading]:
+            names = {reading.node: reading.name for reading in readings}
+            return with_distinct_names([*readings, *self._layers.readings(trace, names)])
+
         roots = [run.root for run in passes]
         is_scalar = all(root.stored.size == 1 and root.dtype.kind == "f" for root in roots)
         loss = sum(float(root.value.item()) for root in roots) if is_scalar else None
         place = Place(roots[-1].code, roots[-1].lasti)
-        return Observation(readings, gradients, loss, place, inner, trace, self._was_accumulated(trace))
+        return Observation(readings, gradients, loss, place, look_closely, trace, self._was_accumulated(trace))
 
     def _read_parameters(self, trace: TracerContext) -> list[Reading]:
         readings, names = [], {}

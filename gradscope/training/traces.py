@@ -27,6 +27,7 @@ class KeptTraces:
     latest: dict[int, TracerContext] = field(default_factory=dict)
     sizes: dict[int, int] = field(default_factory=dict)
     failure: dict[int, TracerContext] = field(default_factory=dict)
+    outline: list[int] = field(default_factory=list)
 
     def add(self, step: int, trace: TracerContext, *, failed: bool) -> None:
         """Keep a step's trace. The latest and the first failure's are kept whatever their size."""
@@ -34,7 +35,10 @@ class KeptTraces:
             self.failure = {step: trace}
         if not self.limit:
             return
-        sizes = self.sizes | {step: memory_of(trace)}
+        outline = [len(trace.ops), len(trace.passes), sum([node.stored.nbytes for node in trace.ops])]
+        # Most steps repeat the one before, and need no second count.
+        size = self.sizes[max(self.sizes)] if outline == self.outline and self.sizes else memory_of(trace)
+        sizes, self.outline = self.sizes | {step: size}, outline
         held = sum(sizes.values())
         while len(sizes) > self.limit or (held > self.memory_budget and len(sizes) > 1):
             held -= sizes.pop(next(iter(sizes)))

@@ -21,6 +21,8 @@ class Moment(NamedTuple):
 
     record: StepRecord
     observation: Observation
+    # All that was measured: the parameters, and on most steps the watched tensors and layers.
+    readings: list[Reading]
     # By parameter: the norm of each gradient, and whether the value has changed since the step before.
     norms: dict[str, float]
     moved: dict[str, bool]
@@ -161,21 +163,23 @@ class DeadUnits:
     PATIENCE, SHARE = 25, 0.5
 
     def __init__(self) -> None:
-        # By layer: for how many steps each unit has been silent.
-        self._silences: dict[str, Any] = {}
+        # By layer: the step since which each unit has been silent, and inf for those that are awake.
+        self._silent_since: dict[str, Any] = {}
 
     def __call__(self, now: Moment) -> Iterator[Alert]:
+        step = now.record.step
         worst: tuple[float, Reading] | None = None
-        for reading in now.observation.inner or now.observation.parameters:
+        for reading in now.readings:
             silent = reading.silent
             if silent is None or not reading.hidden:
                 continue
-            before = self._silences.pop(reading.name, None)
+            before = self._silent_since.pop(reading.name, None)
             awake_now = silent.size - int(np.count_nonzero(silent))
             if awake_now > (1 - self.SHARE) * silent.size:
                 continue
-            steps = self._silences[reading.name] = silent * (before + 1 if np.shape(before) == silent.shape else 1)
-            dead = int(np.count_nonzero(steps >= self.PATIENCE))
+            earliest = np.minimum(before, step) if np.shape(before) == silent.shape else step
+            since = self._silent_since[reading.name] = np.where(silent, earliest, math.inf)
+            dead = int(np.count_nonzero(since <= step - self.PATIENCE + 1))
             # Where different units fire at each step, the layer is sparse, and the turn of the others may yet come.
             is_sparse = silent.size - dead > 4 * max(awake_now, 1)
             if dead >= self.SHARE * silent.size and not is_sparse and (worst is None or dead / silent.size > worst[0]):
@@ -185,7 +189,7 @@ class DeadUnits:
             state = "have been off for every input" if reading.kind == "layer" else "have had a gradient of exactly 0"
             yield Alert(
                 "dead",
-                now.record.step - self.PATIENCE + 1,
+                step - self.PATIENCE + 1,
                 f"{share:.0%} of the {np.size(reading.silent):,} units of {reading.name} {state} for {self.PATIENCE} "
                 "steps in a row. They pass no gradient, so nothing can revive them.",
                 "Lower the learning rate, look for a large negative bias, or use a leaky ReLU.",
