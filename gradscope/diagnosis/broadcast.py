@@ -9,7 +9,7 @@ from gradscope.diagnosis.evidence import Evidence
 from gradscope.diagnosis.families import DISTANCES, LAYERS, MOVES, SCALINGS, SUMS, TOTALS
 from gradscope.diagnosis.reasons import is_elementwise
 
-_NEW_AXIS = re.compile(r"None|newaxis|expand_dims|reshape|\.T\b")
+_NEW_AXIS = re.compile(r"(None|newaxis)[^\[]*\]$|^np\.expand_dims|reshape\([^()]*\)$|\.T$")
 _REDUCTIONS = TOTALS | {"max", "min", "std", "var", "norm", "logsumexp"}
 _LONGEST_LOSS = 60
 
@@ -86,10 +86,12 @@ def _report_outer(ev: Evidence, group: list[int], paired_with_itself: set[int]) 
     if {_origin(ev, a), _origin(ev, b)} & paired_with_itself:
         return
     first, second = ev.nodes[a].shape, ev.nodes[b].shape
-    spelled_out = len(first) == len(second) or any(map(_NEW_AXIS.search, ev.recording.source(i).operands))
-    if spelled_out and (ev.ops[i] != "subtract" or (ev.tracked[a] and ev.tracked[b])):
+    # An axis added on this very line, or a row set against a column, may be meant: only plain errors count then.
+    added = sum(bool(_NEW_AXIS.search(text)) and text.count("@") == 0 for text in ev.recording.source(i).operands)
+    doubtful = bool(added) or (len(first) == len(second) and ev.ops[i] != "multiply")
+    if added > 1 or ((added or len(first) == len(second)) and ev.tracked[a] and ev.tracked[b]):
         return
-    if _pairs_are_averaged(ev, i, only_distances=spelled_out):
+    if _pairs_are_averaged(ev, i, only_distances=doubtful):
         message = (
             f"{ev.ops[i]} broadcasts {ev.name(a)} {first} against {ev.name(b)} {second} to {ev.nodes[i].shape}. "
             "Every sample is paired with every other and the loss averages the pairs, so it no longer matters "

@@ -4,13 +4,15 @@ import math
 
 import numpy as np
 
+from gradscope.backend import module_of
 from gradscope.diagnosis.evidence import Evidence, spread
-from gradscope.diagnosis.families import LAYERS, LINEAR, MOVES, SCALINGS, STEPS, SUMS, SWITCHES
+from gradscope.diagnosis.families import LAYERS, MOVES, SCALINGS, STEPS, SUMS, SWITCHES
 from gradscope.diagnosis.rerun import Rerun
 from gradscope.display import number
 
 # The share of the upstream gradient that must pull a result off its flat. Below it the loss is content, as a hinge is.
 STUCK = 0.1
+_CHECK_AXIS = "check the axis: a softmax or a normalisation over an axis of length 1 gives a constant."
 _WAKE = "centre and rescale what comes in (inputs, bias, learning rate), or use a leaky or smooth function here."
 
 
@@ -67,12 +69,15 @@ def _judge(ev: Evidence, group: list[int], j: int, starved: list[int]) -> None:
         ev.report("dead", group, message, params=starved)
     elif math.isnan(stuck := _stuck_share(ev, i, j)):
         # A constant mask is a fault only if it shuts off nearly the whole model, every time that the line runs.
-        share = sum(map(ev.size, starved)) / sum(map(ev.size, ev.parameters))
         always = len(group) == sum(ev.site(k) == ev.site(i) for k in range(len(ev.nodes)))
         fix = "check the mask or factor: it may be inverted, or rounded to 0 by an integer dtype."
         message = f"{op} masks out or multiplies by 0 all of {ev.name(j)}, so {lost}."
-        starved_too = [p for p in ev.parameters if not ev.norm[p]]
-        share = max(share, sum(map(ev.size, starved_too)) / sum(map(ev.size, ev.parameters)))
+        if not ev.nodes[i].op.custom and op not in SCALINGS | LAYERS | SWITCHES:
+            message = f"The result of {op} does not depend on {ev.name(j)}, so {lost}."
+            fix = _CHECK_AXIS
+        share = sum(ev.size(p) for p in ev.parameters if p in starved or not ev.norm[p]) / sum(
+            map(ev.size, ev.parameters)
+        )
         ev.report("dead", group, message, fix * (always and share > 0.8), params=starved)
     elif stuck < STUCK:
         ev.report("dead", group, f"The loss is content with the result of {op}, so {lost}.", params=starved)
@@ -118,13 +123,32 @@ def find(ev: Evidence) -> None:
                 ev.report("dead", group, f"The gradients of {ev.name(j)} cancel exactly.", params=starved)
             else:
                 _judge(ev, group, j, starved)
+    _find_cancellations(ev)
     _find_dead_units(ev)
+
+
+def _find_cancellations(ev: Evidence) -> None:
+    """Activations that cancel out of the loss, as under a softmax or a normalisation over an axis of length 1."""
+    forks = [j for site in ev.sites for j in spread(site, 4) if len(ev.consumers[j]) > 1 and ev.size(j) > 1]
+    for j in sorted(forks, reverse=True):
+        users, x = ev.users(j), ev.value(j)
+        if not users or not ev.influence[j] < 4 * np.finfo(ev.nodes[j].dtype).eps * ev.influence[users].max():
+            continue
+        if j in ev.symptoms or ev.recording.is_write(j) or any(ev.size(i) > ev.size(j) for i in users):
+            continue
+        ev.symptoms |= ev.upstream([j])
+        fed = ev.fed(blocked={j})
+        starved = [p for p in ev.parameters_behind([j]) if p not in fed and p not in ev.explained]
+        shaken = x * module_of(x).linspace(1, 2, x.size).reshape(x.shape) + 1
+        if starved and abs(Rerun(ev, {j: shaken}).loss - ev.loss) < 1e-6 * abs(ev.loss):
+            message = f"{ev.name(j)} cancels out of the loss, so no gradient reaches {ev.names(starved)}."
+            ev.report("dead", users[-1:], message, _CHECK_AXIS, params=starved)
 
 
 def _find_dead_units(ev: Evidence) -> None:
     """Layers in which nearly every unit is off for the whole batch, which neither chance nor sparsity explains."""
     for site in ev.sites:
-        if ev.ops[site[0]] in LINEAR or ev.ops[site[0]] not in SWITCHES | {"multiply"}:
+        if ev.ops[site[0]] not in SWITCHES | {"multiply"}:
             continue
         looped = len({tuple(ev.parameters_near(i)) for i in spread(site, 3)}) < min(len(site), 3)
         for i in () if looped else spread(site, 64):
@@ -137,10 +161,11 @@ def _find_dead_units(ev: Evidence) -> None:
             units, alive = live.shape[1], int(live.any(axis=0).sum())
             off, by_chance = 1 - alive / units, (1 - float(live.sum()) / (alive * len(live))) ** len(live)
             unlikely = len(live) >= 8 and by_chance < 0.05 and (2 * off - 1) * math.sqrt(units) >= 3.7
-            if off >= 0.85 and unlikely and layer_before(ev, j) and _is_switch(ev, i, j):
-                if _stuck_share(ev, i, j) >= STUCK:
-                    message = (
-                        f"{units - alive:,} of the {units:,} units of {ev.name(j)} are on the flat side of {ev.ops[i]} "
-                        f"for all {len(live):,} samples, so their weights get no gradient and cannot recover."
-                    )
-                    ev.report("dead", [i], message, _WAKE, params=ev.parameters_near(i))
+            if off < 0.85 or not (unlikely and layer_before(ev, j) and _is_switch(ev, i, j)):
+                continue
+            if _stuck_share(ev, i, j) >= STUCK:
+                message = (
+                    f"{units - alive:,} of the {units:,} units of {ev.name(j)} are on the flat side of {ev.ops[i]} "
+                    f"for all {len(live):,} samples, so their weights get no gradient and cannot recover."
+                )
+                ev.report("dead", [i], message, _WAKE, params=ev.parameters_near(i))

@@ -1,6 +1,7 @@
 """What every detector reads: the graph by node id, the sizes of its values and gradients, and its parameters."""
 
 import dataclasses
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
@@ -37,7 +38,8 @@ class Evidence:
             t = TracerContext.of(recording)
             t.passes = self.passes
         self.trace = t
-        self.ops = [node.op.name for node in self.nodes]
+        # A user's op may share its name with a built-in one, and must not be taken for it.
+        self.ops = [f"custom op {node.op.name!r}" if node.op.custom else node.op.name for node in self.nodes]
         self.tracked = [node.needs_grad for node in self.nodes]
         # The id of each operand, or -1 for a Python scalar.
         ids: dict[Any, int] = recording.ids
@@ -100,7 +102,8 @@ class Evidence:
         waiting = list(alone)
         for i in waiting:
             for user in self.consumers[i] if self.size(i) > 1 else ():
-                if user not in alone and all(j < 0 or alone.get(j) == alone[i] for j in self.operands[user]):
+                fresh = self.tracked[user] and user not in alone
+                if fresh and all(j < 0 or alone.get(j) == alone[i] for j in self.operands[user]):
                     alone[user] = alone[i]
                     waiting.append(user)
         found: set[int] = set()
@@ -188,9 +191,9 @@ class Evidence:
     def name(self, i: int) -> str:
         """What to call a node in a sentence."""
         label = self.recording.label(i)
-        if label != self.ops[i]:
+        if label != self.nodes[i].op.name:
             return label
-        return "an unnamed tensor" if self.nodes[i].op is LEAF else f"the {label}"
+        return "an unnamed tensor" if self.nodes[i].op is LEAF else f"the result of {self.ops[i]}"
 
     def names(self, ids: Sequence[int]) -> str:
         names = [self.name(i) for i in ids[:4]] + ([f"{len(ids) - 4:,} more"] if len(ids) > 4 else [])
@@ -212,6 +215,7 @@ class Evidence:
     ) -> None:
         """Add a finding about the first of `nodes`, or without a `fix` a note. One expression gets only one."""
         source = source or self.recording.source(nodes[0])
+        message = re.sub(r"(^|\. )the ", r"\1The ", message)
         param = self.recording.name(params[0]) if params else None
         new = Finding(kind, nodes[0], param, source.file, source.line, message, fix, source, tuple(nodes), tuple(path))
         into = self.findings if fix else self.notes

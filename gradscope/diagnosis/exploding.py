@@ -7,7 +7,7 @@ import numpy as np
 
 from gradscope.backend import to_host
 from gradscope.diagnosis.evidence import Evidence
-from gradscope.diagnosis.families import EXPONENTIALS, LINEAR, SUMS
+from gradscope.diagnosis.families import EXPONENTIALS, LINEAR, SCALINGS, SUMS
 from gradscope.diagnosis.paths import Routes, Stretch, compounding, may_compound, multipliers
 from gradscope.diagnosis.reasons import Spot
 from gradscope.display import count, number
@@ -19,18 +19,13 @@ _SINGLE_GAIN = 1e4
 def _is_tamed(ev: Evidence, tail: list[int], decades: float) -> bool:
     """Whether large values are just the scale of the problem: a log, a norm or a target of their size follows."""
     for j, i in pairwise(tail):
-        others = [k for k in ev.operands[i] if k != j]
         if ev.ops[i] in SUMS:
-            targets = [
-                abs(x)
-                for x, k in zip(ev.arguments(i), ev.operands[i], strict=True)
-                if k != j and (k < 0 or not ev.tracked[k])
-            ]
+            pairs = zip(ev.arguments(i), ev.operands[i], strict=True)
+            targets = [abs(x) for x, k in pairs if k < 0 or not ev.tracked[k]]
             if any(np.max(x) > ev.sizes["max_abs"][j] * 10 ** (-decades / 2) for x in targets):
                 return True
-        elif ev.norm[j] < ev.norm[i] * 10 ** (-decades / 2) and (-1 not in others or ev.ops[i] != "multiply"):
-            if others != [-1] or ev.ops[i] != "divide":
-                return True
+        elif ev.norm[j] < ev.norm[i] * 10 ** (-decades / 2) and not (ev.ops[i] in SCALINGS and ev.size(i) == 1):
+            return True  # A factor on the scalar loss tames nothing.
     return False
 
 

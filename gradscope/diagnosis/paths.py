@@ -59,7 +59,7 @@ class Stretch(NamedTuple):
 
     @property
     def total(self) -> str:
-        return f"1e{self.decades:+.0f}"
+        return f"a factor of 1e{self.decades:.0f}"
 
 
 def may_compound(ev: Evidence, sign: int, decades: float) -> bool:

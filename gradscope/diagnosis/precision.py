@@ -57,10 +57,13 @@ def _is_converged(ev: Evidence, i: int, exact: Rerun) -> bool:
     sums = [k for k in after - {i} if ev.reached[k] and ev.ops[k] not in plain and ev.size(k) > 1]
     if any(ev.ops[k] not in SUMS or not after.issuperset(ev.operands[k]) for k in sums):
         return False
-    moved = {p: exact.value(p) * 0.5 for p in ev.parameters}
+    return abs(ev.loss - exact.loss) < 0.02 * abs(_untrained_loss(ev, exact) - exact.loss)
+
+
+def _untrained_loss(ev: Evidence, exact: Rerun) -> float:
+    """The loss in float64 with every parameter halved, which shows the scale that the loss has away from a minimum."""
     wide = {j: twin.value for j, twin in exact.twins.items() if not ev.operands[j]}
-    away = Rerun(ev, wide | moved).loss
-    return abs(ev.loss - exact.loss) < 0.02 * abs(away - exact.loss)
+    return Rerun(ev, wide | {p: exact.value(p) * 0.5 for p in ev.parameters}).loss
 
 
 def _absorbing(ev: Evidence, i: int, exact: Rerun) -> list[int]:
@@ -84,8 +87,8 @@ def _report_value(ev: Evidence, i: int, error: float, exact: Rerun, harm: str, p
         k = calls[0]
         peak, dtype = ev.sizes["max_abs"][k], ev.nodes[k].dtype
         reason = (
-            f"This sum runs at {number(peak)}, where {dtype} has steps of {number(peak * float(np.finfo(dtype).eps))} "
-            f"or so, and {len(calls):,} small terms are rounded as they are added. {ev.name(i)} ends up off by {off}."
+            f"This sum runs at {number(peak)}, where {dtype} has steps of {number(float(np.spacing(dtype.type(peak).real)))}, "
+            f"and {len(calls):,} small terms are rounded as they are added. {ev.name(i)} ends up off by {off}."
         )
         fix = "keep the running total in a wider dtype, or add up the changes apart from the large start."
     else:
@@ -101,7 +104,7 @@ def _report_value(ev: Evidence, i: int, error: float, exact: Rerun, harm: str, p
     ev.symptoms |= ev.downstream(calls) | ev.upstream(calls)
 
 
-def _report_gradient(ev: Evidence, gradients: dict[int, Array], params: list[int], harm: str) -> None:
+def _report_gradient(ev: Evidence, exact: Rerun, gradients: dict[int, Array], params: list[int], harm: str) -> None:
     """Blame the op nearest to the loss whose gradient underflows or drowns in a sum, with values that are right."""
     between = ev.downstream(params)
     for j in sorted((j for j in gradients if j in between), reverse=True):
@@ -109,7 +112,7 @@ def _report_gradient(ev: Evidence, gradients: dict[int, Array], params: list[int
         if _relative_errors([g], [true])[0] < _WRONG_GRADIENT or not (users := ev.users(j)):
             continue
         i, peak, tiny = users[0], float(abs(true).max()), float(np.finfo(g.dtype).tiny)
-        if peak < 4 * tiny and ev.loss > 1e3 * float(np.finfo(g.dtype).smallest_subnormal):
+        if peak < 4 * tiny and _untrained_loss(ev, exact) < 20 * abs(exact.loss):
             reason = f"The gradient out of {ev.ops[i]} is at most {number(peak)}, which underflows {g.dtype}."
             fix = "multiply the loss by a scale such as 1024 and divide the gradients by it, or use a wider dtype."
         elif len(users) >= 64 and stats.norm(true) > 10 * ev.norm[users].max():
@@ -156,7 +159,7 @@ def find(ev: Evidence) -> None:
     culprit = min((i for i in impact if impact[i] >= least and impact[i]), default=None)
     if culprit is None:
         if params and ev.symptoms.isdisjoint(params):
-            _report_gradient(ev, gradients, params, harm)
+            _report_gradient(ev, exact, gradients, params, harm)
     elif not _is_converged(ev, culprit, exact):
         _report_value(ev, culprit, suspects[culprit], exact, harm, params)
 

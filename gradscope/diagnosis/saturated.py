@@ -20,6 +20,7 @@ from gradscope.display import number
 
 _LONGEST_GATE = 24
 _CALLS = 24
+_MASKED = -5e3
 # An element is blocked when its slope is below this share of its secant: tanh beyond 2.7, a sigmoid beyond 5.4.
 _FLAT = 0.05
 
@@ -68,9 +69,11 @@ def _coupled_axes(ev: Evidence, gate: Gate) -> tuple[int, ...]:
     return tuple({axis % rank for axis in axes}) if rank else ()
 
 
-def _relaxed(x: Array, factor: float) -> Array:
-    """`x` drawn towards 0. A mask of -inf stays."""
-    return np.where(np.isfinite(x), x * factor, x)
+def _relaxed(ev: Evidence, gate: Gate, towards: Array) -> dict[int, Array]:
+    """The gate's input with `towards` in its place. What is masked, by -inf or by the likes of -1e9, stays so."""
+    x = ev.value(gate.start)
+    masked = (x < _MASKED) if _coupled_axes(ev, gate) else ~np.isfinite(x)
+    return {gate.start: np.where(masked, x, towards)}
 
 
 def _measure(ev: Evidence, gate: Gate) -> Blockage | None:
@@ -78,20 +81,21 @@ def _measure(ev: Evidence, gate: Gate) -> Blockage | None:
     x, y = ev.value(start), ev.value(end)
     if x.dtype.kind != "f" or y.dtype.kind != "f":
         return None
-    change = Rerun(ev, {start: _relaxed(x, 0)}, gate.nodes).value(end) - y
-    if not stats.norm(change) > 0.05 * y.size**0.5 * min(1, ev.sizes["rms"][start]):
-        # A rectifier such as GELU is as flat at 0 as on its tail, so look a little beyond.
-        change = Rerun(ev, {start: np.where(np.isfinite(x), -np.clip(x, -1, 1), x)}, gate.nodes).value(end) - y
+    change = Rerun(ev, _relaxed(ev, gate, 0), gate.nodes).value(end) - y
     wide, axes = np.result_type(x.dtype, np.float32), _coupled_axes(ev, gate)
+    if not axes and not stats.norm(change) > 0.05 * y.size**0.5 * min(1, ev.sizes["rms"][start]):
+        # A rectifier such as GELU is as flat at 0 as on its tail, so look a little beyond.
+        change = Rerun(ev, _relaxed(ev, gate, -np.clip(x, -1, 1)), gate.nodes).value(end) - y
     effect = np.nan_to_num(ev.gradient(end).astype(wide) * change, posinf=0, neginf=0)
-    wanted = abs(effect).sum(axes)
+    gross, effect = float(abs(effect).sum()), effect.sum(axes)
+    wanted = abs(effect)
     passed = np.nan_to_num(abs(ev.gradient(start).astype(wide) * x), posinf=0).sum(axes)
     blocked = passed < _FLAT * wanted
     total, held = float(wanted.sum()), float((wanted * blocked).sum())
-    if not held > 0.75 * total:
+    if not held > 0.75 * total or total < 100 * float(np.finfo(wide).eps) * gross:
         return None
     deep = float((wanted * (passed < _FLAT / 5 * wanted)).sum()) > 0.6 * total
-    stuck = float((wanted * (blocked & (effect.sum(axes) < 0))).sum()) / held
+    stuck = float((wanted * (blocked & (effect < 0))).sum()) / held
     # The units of a layer should work in their range. A steep edge elsewhere, as in a soft mask, may be the design.
     if (deep and layer_before(ev, start)) or float(passed.sum()) < 2e-3 * total:
         return Blockage(gate, held / total, float(passed.sum()) / total, stuck)
@@ -103,18 +107,19 @@ def _blockage(ev: Evidence, start: int) -> Blockage | None:
         end = gate.nodes[-1]
         if ev.norm[end] and (ev.norm[start] < 0.4 * ev.norm[end] or ev.influence[start] < 0.4 * ev.influence[end]):
             flat = any(ev.ops[k] in SWITCHES and not ev.norm[ev.parents(k)].any() for k in gate.nodes)
+            flat = flat or (ev.nodes[end].op.custom and not ev.sizes["norm"][end])
             if not flat and (found := _measure(ev, gate)):
                 return found
     return None
 
 
-def _does_harm(ev: Evidence, start: int) -> bool:
+def _does_harm(ev: Evidence, gate: Gate) -> bool:
     """Whether the loss is flat here too (a log after the gate can undo it), and is not simply at its minimum."""
-    x, loss = ev.value(start), ev.loss
-    open_loss = Rerun(ev, {start: _relaxed(x, 0)}).loss
+    start, loss = gate.start, ev.loss
+    open_loss = Rerun(ev, _relaxed(ev, gate, 0)).loss
     if open_loss - loss > 3 * abs(loss) and loss >= 0 and ev.influence[start] < 10 * loss + 1e-300:
         return False
-    eased = Rerun(ev, {start: _relaxed(x, 0.8)}).loss
+    eased = Rerun(ev, _relaxed(ev, gate, 0.8 * ev.value(start))).loss
     return abs(eased - loss) < 0.08 * max(abs(loss), loss - open_loss)
 
 
@@ -125,14 +130,17 @@ def _report(ev: Evidence, found: list[Blockage], victims: list[int]) -> None:
     position = gate.nodes.index(curved[0] if curved else gate.nodes[-1])
     nodes = [b.gate.nodes[min(position, len(b.gate.nodes) - 1)] for b in found]
     what = ev.ops[nodes[0]] if len(gate.nodes) == 1 else f"the function around this {ev.ops[nodes[0]]}"
+    named = ev.parents(gate.start)[0] if ev.ops[gate.start] == "negative" else gate.start
     message = (
-        f"{ev.name(gate.start)} is typically {number(float(np.median(x[np.isfinite(x)])))} in size, far out on the flat "
+        f"{ev.name(named)} is typically {number(float(np.median(x[ev.value(gate.start) > _MASKED] if _coupled_axes(ev, gate) else x)))} in size, far out on the flat "
         f"part of {what}. It blocks {worst.blocked:.0%} of the change that the loss asks for"
     )
     if victims:
-        message += f", and the gradient that reaches {ev.names(victims)} is {number(worst.passed)} of what it could be"
+        message += (
+            f", and the gradient that reaches {ev.names(victims)} is {number(worst.passed)} times what it could be"
+        )
     fix = "bring the input to a size near 1 (standardise the data, shrink the weights or the scale), or use logits."
-    if worst.stuck < STUCK or not victims or not _does_harm(ev, gate.start):
+    if worst.stuck < STUCK or not victims or not _does_harm(ev, gate):
         message, fix = f"{message}. That does no harm here.", ""
     else:
         message += "."
@@ -145,9 +153,9 @@ def _starts(ev: Evidence) -> Iterator[list[int]]:
     for site in [*ev.sites[::-1], *([p] for p in ev.parameters)]:
         users = ev.users(site[0])
         if ev.size(site[0]) and users and not (len(users) == 1 and ev.ops[users[0]] in LINEAR - SUMS):
-            if not (len(users) == 1 and _is_affine(ev, users[0])) and not ev.recording.is_write(site[0]):
-                yield site
-            elif len(site) > 1 and len({tuple(ev.ops[k] for k in ev.users(i)) for i in spread(site, 4)}) > 1:
+            if (not (len(users) == 1 and _is_affine(ev, users[0])) and not ev.recording.is_write(site[0])) or (
+                len(site) > 1 and len({tuple(ev.ops[k] for k in ev.users(i)) for i in spread(site, 4)}) > 1
+            ):
                 yield site
 
 
