@@ -2,11 +2,15 @@
 
 import ast
 import importlib
+import sys
+import warnings
+from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
 from IPython.core.magic import no_var_expand
 
+from gradscope.autograd.callstack import is_library_file, user_frame
 from gradscope.autograd.parameters import named_items
 from gradscope.autograd.tensor import Tensor
 from gradscope.diagnosis import diagnose
@@ -95,6 +99,21 @@ def _show_cause(
     shell.showtraceback((kind, error, traceback), tb_offset=tb_offset)
 
 
+class _WarningsAtUserLines:
+    """Shows NumPy's warnings about ops on tensors at the user's line, as they are for plain arrays."""
+
+    def __init__(self, show: Callable[..., None]) -> None:
+        self.show = show
+
+    def __call__(self, message: Any, category: type[Warning], filename: str, *place: Any, **options: Any) -> None:
+        frame = user_frame(sys._getframe(2))
+        if category is not RuntimeWarning or not is_library_file[filename] or frame.f_back is None:
+            return self.show(message, category, filename, *place, **options)
+        registry = frame.f_globals.setdefault("__warningregistry__", {})
+        module = str(frame.f_globals.get("__name__"))
+        return warnings.warn_explicit(message, category, frame.f_code.co_filename, frame.f_lineno, module, registry)
+
+
 def load_ipython_extension(shell: Any) -> None:
     """Called by `%load_ext gradscope`."""
 
@@ -111,6 +130,10 @@ def load_ipython_extension(shell: Any) -> None:
 
     # Braces in the line are a dict of parameters, not variables to expand.
     shell.register_magic_function(no_var_expand(gradscope), "line_cell")
+    if not isinstance(warnings.showwarning, _WarningsAtUserLines):
+        warnings.showwarning = _WarningsAtUserLines(warnings.showwarning)
+        # All ops share a few lines of the engine, where Python would show only the first warning.
+        warnings.filterwarnings("always", category=RuntimeWarning, module=r"gradscope\.", append=True)
     if not shell.custom_exceptions:
         shell.set_custom_exc((ValueError,), _show_cause)
     if _has_widgets(shell):

@@ -67,3 +67,18 @@ def test_loading_twice_and_autoreload_change_nothing(shell, capsys):
     shell.run("%load_ext gradscope\n%reload_ext gradscope\n%load_ext autoreload\n%autoreload 2").raise_error()
     shell.run("%%gradscope\nnp.sum(params['W']).backward()").raise_error()
     assert capsys.readouterr().out.count("<TracerContext") == 1
+
+
+def test_numpys_warnings_name_the_users_line_once_each(shell):
+    cell = """
+import warnings
+shown = []
+warnings.resetwarnings()
+warnings.showwarning = lambda message, category, file, line, *rest: shown.append((str(message), line))
+%reload_ext gradscope
+for _ in range(2):
+    np.log(params["W"])
+    np.log(params["W"])
+"""
+    shell.run(cell.strip()).raise_error()
+    assert shell.user_ns["shown"] == [("divide by zero encountered in log", line) for line in (7, 8)]

@@ -92,7 +92,7 @@ class _File:
 
     def _characters(self, line: int, utf8_offset: int) -> int:
         text = self.lines[line - 1] if 0 < line <= len(self.lines) else ""
-        return len(text.encode()[:utf8_offset].decode(errors="ignore"))
+        return len(text.encode()[:utf8_offset].decode(errors="ignore")) if text else utf8_offset
 
     def source(self, function: str, span: Span) -> Source:
         # Python starts a method call that spans lines at the method's name, so only its end matches.
