@@ -102,7 +102,9 @@ def _report_outer(ev: Evidence, group: list[int], paired_with_itself: set[int]) 
             f"give both the same shape, for example by reshaping {ev.name(wider)} to {second if wider == a else first}."
         )
         ev.report("broadcast", group, message, fix, params=ev.parameters_behind(group)[::-1])
-        ev.symptoms |= ev.downstream(group)
+        # Other pairings that flow into the same table have the same cause.
+        after = ev.downstream(group)
+        ev.symptoms |= after | ev.upstream(k for k in after if ev.size(k) >= ev.size(i))
 
 
 def _report_misaligned(ev: Evidence, group: list[int]) -> None:

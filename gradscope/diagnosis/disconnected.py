@@ -73,20 +73,22 @@ def _causes(ev: Evidence) -> dict[int, tuple[int, int]]:
     return causes
 
 
+def _penalty_lines(ev: Evidence, p: int) -> set[str]:
+    return {str(ev.recording.source(i)) for i in ev.consumers[p] if i in ev.penalties}
+
+
 def find(ev: Evidence) -> None:
     connected = _connected(ev)
     cut_off = [p for p in ev.parameters if ev.nodes[p].tensor_id not in connected and p not in ev.explained]
     if not cut_off:
         return
     causes = _causes(ev)
-    decayed = {ev.site(i)[0:1] + (ev.recording.source(i).line,) for p in set(ev.parameters) - set(cut_off)
-               for i in ev.consumers[p] if i in ev.penalties}  # fmt: skip
+    decayed = {line for p in set(ev.parameters) - set(cut_off) for line in _penalty_lines(ev, p)}
     groups = defaultdict(list)
     for p in cut_off:
         rank, at = causes.get(p, (-1, 0))
-        lines = {ev.site(i)[0:1] + (ev.recording.source(i).line,) for i in ev.users(p)}
         # A loss may well be a function of one parameter alone. It is weight decay if others get the same.
-        if rank == 3 or not ev.norm[p] or lines & decayed:
+        if rank == 3 or not ev.norm[p] or _penalty_lines(ev, p) & decayed:
             groups[rank, at].append(p)
     for (rank, at), params in sorted(groups.items(), reverse=True):
         gets = "gets" if len(params) == 1 else "get"

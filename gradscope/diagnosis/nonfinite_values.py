@@ -167,7 +167,7 @@ def find(ev: Evidence) -> None:
             harmful[i] = mask
     if harmful:
         spoiled = [i for i in ev.parameters if not ev.flow["finite"][i]]
-        report_births(ev, harmful, "reaches the loss" if ev.roots else "reaches the result", spoiled)
+        report_births(ev, harmful, "goes on to spoil the loss" if ev.roots else "reaches the result", spoiled)
 
 
 def note_harmless(ev: Evidence) -> None:

@@ -27,7 +27,10 @@ class Routes:
         users = [i for i in ev.users(j) if i not in ev.penalties] or ev.users(j)
         if len(users) < 2:
             return users[0] if users else None
-        return max(users, key=lambda i: 0 if (share := ev.share(i, j)) is None else stats.norm(share))
+        shares = [0 if (share := ev.share(i, j)) is None else stats.norm(share) for i in users]
+        # Of a weight's many uses, take the earliest that matters: its route is the longest.
+        enough = max(shares) * (0.03 if len(users) > 4 else 1)
+        return next((i for i, share in zip(users, shares, strict=True) if share >= enough), users[0])
 
     def from_parameters(self, params: Iterable[int]) -> Iterator[list[int]]:
         """Routes that end at the loss, from the parameters used earliest. Those that add little are left out."""

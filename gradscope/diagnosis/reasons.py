@@ -73,10 +73,14 @@ def forward_reason(ev: Evidence, i: int, spot: Spot, result: Any) -> tuple[str, 
     if np.isnan(result) and any(infinite):
         if op in ("multiply", *LAYERS):
             return "0 * inf has no value.", "select with np.where before multiplying, or mask with a finite number."
-        return "Infinities cancel, as they do when every entry of a softmax row is masked with -inf.", _ALL_MASKED
+        masked = [j for j in ev.operands[i] if j >= 0 and ev.nodes[j].shape == ev.nodes[i].shape and spot.index]
+        if any((ev.nodes[j].value[spot.index[:-1]] == -np.inf).all() for j in masked):
+            row = f"Row {list(spot.index[:-1])}" if spot.index[:-1] else "The input"
+            return f"{row} is all -inf, so there is nothing to normalise by.", _ALL_MASKED
+        return "Infinities cancel.", "mask with a large finite number such as -1e9, or select with np.where first."
     if x and op in _DIVISIONS and x[-1] == 0:
         origin, fix = _origin_of_zero(ev, ev.operands[i][-1])
-        return f"It divides by zero.{origin}", fix or "keep the divisor from 0, as in np.maximum(divisor, 1e-6)."
+        return f"The divisor is 0.{origin}", fix or "keep the divisor from 0, as in np.maximum(divisor, 1e-6)."
     if x and op in _LOGS and np.isinf(result):
         origin, fix = _origin_of_zero(ev, ev.operands[i][-1])
         return f"The log of 0 is -inf.{origin}", fix or "add a small constant under the log, or use a log-space form."

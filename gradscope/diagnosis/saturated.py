@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gradscope import stats
-from gradscope.backend import Array
+from gradscope.backend import Array, to_host
 from gradscope.diagnosis.dead import STUCK, layer_before
 from gradscope.diagnosis.evidence import Evidence, spread
-from gradscope.diagnosis.families import LAYERS, LINEAR, SCALINGS, SUMS, SWITCHES
+from gradscope.diagnosis.families import EXPONENTIALS, LAYERS, LINEAR, SCALINGS, SWITCHES, TOTALS
 from gradscope.diagnosis.rerun import Rerun
 from gradscope.display import number
 
@@ -40,18 +40,24 @@ class Blockage(NamedTuple):
 
 
 def _gates(ev: Evidence, start: int) -> Iterator[Gate]:
-    inside, waiting = [start], ev.users(start)[:_LONGEST_GATE]
+    inside, waiting, curved = [start], ev.users(start)[:_LONGEST_GATE], False
     while waiting and len(inside) < _LONGEST_GATE:
         i = heapq.heappop(waiting)
         if ev.ops[i] in LAYERS or ev.recording.is_write(i) or not set(ev.parents(i)) <= set(inside):
             return
         inside.append(i)
-        if not waiting and ev.nodes[i].shape == ev.nodes[start].shape:
-            if any(ev.ops[k] not in LINEAR | SWITCHES and not _is_affine(ev, k) for k in inside[1:]):
-                yield Gate(start, inside[1:])
+        curved = curved or not (ev.ops[i] in SWITCHES or _is_affine(ev, i))
+        if curved and not waiting and ev.nodes[i].shape == ev.nodes[start].shape and not _is_normalised(ev, i):
+            yield Gate(start, inside[1:])
         for user in ev.users(i)[:_LONGEST_GATE]:
             if user not in waiting:
                 heapq.heappush(waiting, user)
+
+
+def _is_normalised(ev: Evidence, i: int) -> bool:
+    """Whether a node is the exponential inside a softmax or a log-sum-exp, which is judged only as a whole."""
+    totals = [k for k in ev.users(i) if ev.ops[k] in TOTALS] if ev.ops[i] in EXPONENTIALS else []
+    return any(len(ev.users(i)) > 1 or ev.ops[user] == "log" for k in totals for user in ev.users(k))
 
 
 def _is_affine(ev: Evidence, i: int) -> bool:
@@ -69,11 +75,15 @@ def _coupled_axes(ev: Evidence, gate: Gate) -> tuple[int, ...]:
     return tuple({axis % rank for axis in axes}) if rank else ()
 
 
+def _masked(x: Array) -> Array:
+    """The elements that stand for "leave out": -inf, or the likes of -1e9 among ordinary numbers."""
+    return (x < _MASKED) & (x > _MASKED).any()
+
+
 def _relaxed(ev: Evidence, gate: Gate, towards: Array) -> dict[int, Array]:
-    """The gate's input with `towards` in its place. What is masked, by -inf or by the likes of -1e9, stays so."""
+    """The gate's input with `towards` in its place, but for what is masked."""
     x = ev.value(gate.start)
-    masked = (x < _MASKED) if _coupled_axes(ev, gate) else ~np.isfinite(x)
-    return {gate.start: np.where(masked, x, towards)}
+    return {gate.start: np.where(_masked(x), x, towards)}
 
 
 def _measure(ev: Evidence, gate: Gate) -> Blockage | None:
@@ -117,7 +127,7 @@ def _does_harm(ev: Evidence, gate: Gate) -> bool:
     """Whether the loss is flat here too (a log after the gate can undo it), and is not simply at its minimum."""
     start, loss = gate.start, ev.loss
     open_loss = Rerun(ev, _relaxed(ev, gate, 0)).loss
-    if open_loss - loss > 3 * abs(loss) and loss >= 0 and ev.influence[start] < 10 * loss + 1e-300:
+    if open_loss - loss > 3 * abs(loss) and loss >= 0:
         return False
     eased = Rerun(ev, _relaxed(ev, gate, 0.8 * ev.value(start))).loss
     return abs(eased - loss) < 0.08 * max(abs(loss), loss - open_loss)
@@ -125,21 +135,23 @@ def _does_harm(ev: Evidence, gate: Gate) -> bool:
 
 def _report(ev: Evidence, found: list[Blockage], victims: list[int]) -> None:
     worst = found[0]
-    gate, x = worst.gate, np.abs(ev.value(worst.gate.start))
+    gate, x = worst.gate, to_host(ev.value(worst.gate.start))
     curved = [k for k in gate.nodes if not _is_affine(ev, k) and ev.ops[k] not in SWITCHES | {"max", "min"}]
     position = gate.nodes.index(curved[0] if curved else gate.nodes[-1])
     nodes = [b.gate.nodes[min(position, len(b.gate.nodes) - 1)] for b in found]
     what = ev.ops[nodes[0]] if len(gate.nodes) == 1 else f"the function around this {ev.ops[nodes[0]]}"
     named = ev.parents(gate.start)[0] if ev.ops[gate.start] == "negative" else gate.start
     message = (
-        f"{ev.name(named)} is typically {number(float(np.median(x[ev.value(gate.start) > _MASKED] if _coupled_axes(ev, gate) else x)))} in size, far out on the flat "
+        f"{ev.name(named)} is typically {number(np.median(abs(x[~_masked(x)])))} in size, far out on the flat "
         f"part of {what}. It blocks {worst.blocked:.0%} of the change that the loss asks for"
     )
     if victims:
         message += (
             f", and the gradient that reaches {ev.names(victims)} is {number(worst.passed)} times what it could be"
         )
-    fix = "bring the input to a size near 1 (standardise the data, shrink the weights or the scale), or use logits."
+    fix = "bring the input to a size near 1: standardise the data, or shrink the weights, the bias or the scale."
+    if victims and not any(ev.ops[k] in LAYERS for k in ev.downstream(gate.nodes[-1:])):
+        fix += " Or write the loss on the logits (a cross-entropy), which keeps its slope where the model is wrong."
     if worst.stuck < STUCK or not victims or not _does_harm(ev, gate):
         message, fix = f"{message}. That does no harm here.", ""
     else:
@@ -149,14 +161,12 @@ def _report(ev: Evidence, found: list[Blockage], victims: list[int]) -> None:
 
 
 def _starts(ev: Evidence) -> Iterator[list[int]]:
-    """The inputs of curved ops, or of the sums and scalings that lead into them, grouped by expression."""
-    for site in [*ev.sites[::-1], *([p] for p in ev.parameters)]:
-        users = ev.users(site[0])
-        if ev.size(site[0]) and users and not (len(users) == 1 and ev.ops[users[0]] in LINEAR - SUMS):
-            if (not (len(users) == 1 and _is_affine(ev, users[0])) and not ev.recording.is_write(site[0])) or (
-                len(site) > 1 and len({tuple(ev.ops[k] for k in ev.users(i)) for i in spread(site, 4)}) > 1
-            ):
-                yield site
+    """The nodes at which a gate can begin, grouped by expression: not those that only go on into an affine op."""
+    for site in [*ev.sites, *([p] for p in ev.parameters)]:
+        uses = [ev.users(i) for i in spread(site, 4)]
+        curves = any(len(users) > 1 or (users and not _is_affine(ev, users[0])) for users in uses)
+        if curves and ev.size(site[0]) and not ev.recording.is_write(site[0]):
+            yield site
 
 
 def find(ev: Evidence) -> None:

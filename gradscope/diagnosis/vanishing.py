@@ -21,6 +21,13 @@ def _is_initial_state(ev: Evidence, route: list[int], stretch: Stretch) -> bool:
     return direct and len(weights) > 1 and weights[0] == weights[-1] and bool(weights[0]) and route[0] not in weights[0]
 
 
+def _decay(ev: Evidence, stretch: Stretch, calls: list[int]) -> str:
+    return (
+        f"Going backward the gradient is multiplied by {number(stretch.rate)} a step over "
+        f"{count(stretch.steps, 'step')}, {stretch.total} in all, and this {ev.ops[calls[0]]} does most of that."
+    )
+
+
 def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> None:
     first, last = stretch.nodes[0], stretch.nodes[-1]
     # Values that grow as the gradient shrinks, or the reverse, leave the parameter its full say in the loss.
@@ -29,11 +36,8 @@ def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> Non
     calls = multipliers(ev, stretch)
     fed = ev.fed(blocked=set(stretch.nodes[len(stretch.nodes) // 2 :]))
     params = route[:1] + [p for p in ev.parameters_behind([first]) if p != route[0] and p not in fed]
-    message = (
-        f"Going backward the gradient shrinks to {number(stretch.rate)} of itself a step over "
-        f"{count(stretch.steps, 'step')}, {stretch.total} in all, and this {ev.ops[calls[0]]} does most of the "
-        f"multiplying. {ev.name(route[0])} is left with a gradient of norm {number(ev.norm[route[1]])} at its layer."
-    )
+    left = f"{ev.name(route[0])} is left with a gradient of norm {number(ev.norm[route[1]])} at its layer."
+    message = f"{_decay(ev, stretch, calls)} {left}"
     fix = "bring the gain of a step to about 1: add skip connections, open the gate, or drop a repeated scaling."
     if ev.ops[calls[0]] in LAYERS:
         fix = "scale the weights to about 1 / sqrt(inputs) (sqrt(2 / inputs) before a ReLU), or add skip connections."
@@ -49,16 +53,32 @@ def _find_single(ev: Evidence, route: list[int]) -> None:
     """A factor so small that what it scales is lost in the sum that it joins, and the loss cannot feel it."""
     j, i = min(pairwise(route[1:]), key=lambda pair: ev.norm[pair[0]] / ev.norm[pair[1]], default=(0, 0))
     learnt = any(k != j and ev.influence[k] and ev.size(k) < ev.size(j) for k in ev.parents(i) if not ev.operands[k])
-    if ev.ops[i] in SCALINGS and ev.norm[j] < _SINGLE_GAIN * ev.norm[i] and not learnt and i not in ev.symptoms:
-        if ev.size(j) > 1 and any(ev.ops[k] in LAYERS for k in route[: route.index(i)]):
-            params = [p for p in ev.parameters_behind([j]) if ev.influence[p] < _SINGLE_GAIN**0.5 * abs(ev.loss)]
+    behind_a_layer = i and ev.size(j) > 1 and any(ev.ops[k] in LAYERS for k in route[: route.index(i)])
+    if not behind_a_layer or learnt or i in ev.symptoms:
+        return
+    if ev.ops[i] in SCALINGS and ev.norm[j] < _SINGLE_GAIN * ev.norm[i]:
+        params = [p for p in ev.parameters_behind([j]) if ev.influence[p] < _SINGLE_GAIN**0.5 * abs(ev.loss)]
+        message = (
+            f"{ev.ops[i]} scales the gradient by {number(ev.norm[j] / ev.norm[i])} and nothing after it makes up "
+            f"for that, so the loss cannot feel {ev.names(params or route[:1])}."
+        )
+        fix = "check this factor: it may be in the wrong units, or applied twice."
+        ev.report("vanishing", [i], message, fix, params=params, path=route[::-1])
+        ev.symptoms |= ev.upstream([i])
+
+
+def _note_short_memory(ev: Evidence) -> None:
+    """A loop that forgets its early steps while its shared weights learn from the late ones."""
+    site = max(ev.sites, key=len)
+    for route in Routes(ev).from_parameters([i for i in site if ev.norm[i]][:1]):
+        stretch = compounding(ev, route, -1)
+        if stretch and stretch.decades <= -_DECADES and ev.symptoms.isdisjoint(stretch.nodes):
+            calls = multipliers(ev, stretch)
             message = (
-                f"{ev.ops[i]} scales the gradient by {number(ev.norm[j] / ev.norm[i])} and nothing after it makes up "
-                f"for that, so the loss cannot feel {ev.names(params or route[:1])}."
+                f"{_decay(ev, stretch, calls)} Every parameter still learns from the late steps, but nothing can be "
+                "learnt from the early ones. That matters only if the task needs a long memory."
             )
-            fix = "check this factor: it may be in the wrong units, or applied twice."
-            ev.report("vanishing", [i], message, fix, params=params, path=route[::-1])
-            ev.symptoms |= ev.upstream([i])
+            ev.report("vanishing", calls, message, path=route[::-1])
 
 
 def find(ev: Evidence) -> None:
@@ -68,6 +88,8 @@ def find(ev: Evidence) -> None:
             stretch = compounding(ev, route, -1)
             if stretch and stretch.decades <= -_DECADES and ev.symptoms.isdisjoint(stretch.nodes[:2]):
                 _report_compounding(ev, route, stretch)
+        if not ev.findings:
+            _note_short_memory(ev)
     faint = [p for p in open_cases if 0 < ev.influence[p] < 10 * _SINGLE_GAIN * abs(ev.loss) and p not in ev.explained]
     for route in Routes(ev).from_parameters(faint):
         if ev.norm[route].all():

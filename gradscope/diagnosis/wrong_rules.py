@@ -39,9 +39,11 @@ def _is_surrogate(ev: Evidence, i: int) -> bool:
     return bool(out.shape == x.shape and out.size >= 16 and shared and 2 * len(repeats) <= len(np.unique(x)))
 
 
-def _describe(check: Check) -> str:
-    subject = f"The gradient of input {check.input_name}" if check.input_name else "The gradient"
-    return check.message.replace("The gradient", subject, 1)
+def _describe(check: Check, several: bool) -> str:
+    """A check's message, naming the input if the op has several."""
+    name = (check.input_name or "").partition("(")[2].removesuffix(")") or f"input {check.input}"
+    named = several and check.input is not None
+    return check.message.replace("The gradient", f"The gradient of {name}", 1) if named else check.message
 
 
 def find(ev: Evidence) -> None:
@@ -57,7 +59,7 @@ def find(ev: Evidence) -> None:
                 ev.report("wrong_gradient", nodes, f"{ev.ops[i]} has a surrogate gradient, taken to be deliberate.")
             elif (rule := (ev.nodes[i].op.name, failed[0].input, failed[0].pattern)) not in reported:
                 reported.add(rule)
-                wrong = " ".join(map(_describe, failed[:2]))
+                wrong = " ".join(_describe(check, len(ev.operands[i]) > 1) for check in failed[:2])
                 inputs = [j for c in failed for k, j in enumerate(ev.operands[i]) if c.input in (k, None) and j >= 0]
                 message = f"The backward of {ev.ops[i]} disagrees with its forward. {wrong}"
                 fix = failed[0].fix or "derive the rule again, and try it alone with gs.gradcheck(..., backward=rule)."

@@ -1,0 +1,171 @@
+"""Short programs, one for each mechanism and each harmless look-alike. A test's id is the kind that it must get."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import gradscope as gs
+from gradscope import nn
+
+rng = np.random.default_rng(0)
+X, Y, W, V = rng.normal(size=(16, 8)), rng.normal(size=16), rng.normal(size=(8, 8)) / 3, rng.normal(size=8) / 3
+LABELS, ROWS, SQUARE = rng.integers(8, size=16), np.arange(16), rng.normal(size=(8, 8))
+F16, F32 = np.float16, np.float32
+
+
+def fit(h, v):
+    return np.mean((h @ v - Y) ** 2)
+
+
+def softmax(z, axis=-1):
+    e = np.exp(z - z.max(axis, keepdims=True))
+    return e / e.sum(axis, keepdims=True)
+
+
+def repeat(step, h, times):
+    for _ in range(times):
+        h = step(h)
+    return h
+
+
+def filled(h, spoil=lambda row: row):
+    table = np.zeros(h.shape, like=h)
+    for i in range(len(h)):
+        table[i] = spoil(h[i]) if i == 3 else h[i]
+    return table
+
+
+def without_gradient(w):
+    with gs.no_grad():
+        return X @ w
+
+
+def lorenz(s):
+    x, y, z = s[0], s[1], s[2]
+    return s + 0.01 * np.stack([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z])
+
+
+def moments(x):
+    return np.mean(x * x) - np.mean(x) ** 2
+
+
+ROUND_THROUGH = gs.custom_op(np.round, lambda g, out, x: g)
+REVERSED = gs.custom_op(lambda x: x, lambda g, out, x: -0.3 * g)
+SCALED_SIGN = gs.custom_op(lambda x: np.sign(x) * np.abs(x).mean(), lambda g, out, x: g)
+HALVED = gs.custom_op(np.square, lambda g, out, x: g * x)
+UNMASKED_RELU = gs.custom_op(lambda x: np.maximum(x, 0), lambda g, out, x: g)
+FORGETFUL = gs.custom_op(np.multiply, lambda g, out, a, b: (g * b, None))
+UNGUARDED = gs.custom_op(np.abs, lambda g, out, x: g * x / out)
+OWN_TANH = gs.custom_op(np.tanh, lambda g, out, x: g * (1 - out**2))
+OWN_RELU = gs.custom_op(lambda x: np.maximum(x, 0), lambda g, out, x: g * (x > 0))
+
+# Each is (kind, the op to blame, the loss of w and v), and a dtype where it matters.
+FAULTS = [
+    ("nan_forward", "log", lambda w, v: fit(filled(X @ w, np.log), v)),
+    ("nan_forward", "softmax", lambda w, v: fit(nn.softmax(np.where(ROWS[:, None] > 0, X @ w, -np.inf)), v)),
+    ("nan_forward", "mean", lambda w, v: fit(X @ w, v) + np.mean((X @ w)[Y > 9])),
+    ("inf_forward", "where", lambda w, v: nn.cross_entropy(np.where(X > -1, X @ w + v, -np.inf), LABELS)),
+    ("inf_forward", "log", lambda w, v: -np.mean(np.log(1 - expit(X @ w @ v + 50)))),
+    ("nan_gradient", "sqrt", lambda w, v: fit(np.where(X @ w > 0, np.sqrt(X @ w * (X @ w > 0)), 0), v)),
+    ("nan_gradient", "absolute", lambda w, v: fit(UNGUARDED(X @ w * (X > 0)), v)),
+    ("inf_gradient", "sqrt", lambda w, v: fit(filled(X @ w, lambda row: np.sqrt(row - row.detach())), v)),
+    ("wrong_gradient", "square", lambda w, v: fit(HALVED(X @ w), v)),
+    ("wrong_gradient", "<lambda>", lambda w, v: fit(UNMASKED_RELU(X @ w - 2), v)),
+    ("wrong_gradient", "multiply", lambda w, v: fit(FORGETFUL(X + v, X @ w), v)),
+    ("exploding", "matmul", lambda w, v: fit(repeat(lambda h: np.abs(h @ (6 * w)), X, 12), v)),
+    ("exploding", None, lambda w, v: np.sum(repeat(lorenz, (w @ v)[:3] + 5, 2000) ** 2)),
+    ("exploding", "exp", lambda w, v: -np.mean(np.exp(X @ w @ v + 30 * (ROWS == 2)) * Y)),
+    ("exploding", "inv", lambda w, v: np.sum(np.linalg.inv(w - w.detach() + np.diag([1e-9, *[1] * 7])) @ v)),
+    ("exploding", "sqrt", lambda w, v: fit(np.sqrt(X @ (w - w.detach()) + np.where(X > 2, 1e-16, 1)), v)),
+    ("vanishing", "expit", lambda w, v: fit(repeat(lambda h: expit(h @ SQUARE / 3), X @ w, 14), v)),
+    ("vanishing", "multiply", lambda w, v: fit(X + np.tanh(X @ w) * 1e-10, v)),
+    ("vanishing", "multiply", lambda w, v: fit(repeat(lambda h: h * 0.1 + 1, (X @ w).astype(F32), 80), v)),
+    ("dead", "relu", lambda w, v: fit(nn.relu(X @ w - 20), v) + np.sum(w**2) + np.sum(v**2)),
+    ("dead", "where", lambda w, v: fit(np.where((z := X @ w - 20) > 0, z, 0), v)),
+    ("dead", "<lambda>", lambda w, v: fit(OWN_RELU(X @ w - 20), v)),
+    ("dead", "matmul", lambda w, v: fit(np.tanh(X @ (w - w.detach())), v - v.detach())),
+    ("dead", "multiply", lambda w, v: fit(X @ w * np.full((16, 8), 0.9).astype(int), v)),
+    ("dead", "maximum", lambda w, v: np.mean((np.maximum(X @ w @ v - 20, 0) - np.abs(Y)) ** 2)),
+    ("dead", "maximum", lambda w, v: fit(np.maximum(X @ np.tile(w, 8) - 20 * (np.arange(64) > 3), 0), np.tile(v, 8))),
+    ("dead", None, lambda w, v: np.mean((softmax(X @ w @ v[:, None])[:, 0] - (Y > 0)) ** 2)),
+    ("dead", "softmax", lambda w, v: np.mean((nn.softmax(X @ w @ v[:, None])[:, 0] - (Y > 0)) ** 2)),
+    ("saturated", "tanh", lambda w, v: fit(np.tanh(40 * X @ w), v)),
+    ("saturated", "tanh", lambda w, v: fit(OWN_TANH(X @ w + 40), v)),
+    ("saturated", "sigmoid", lambda w, v: fit(nn.sigmoid(X @ w - 20), v)),
+    ("saturated", "softmax", lambda w, v: fit(nn.softmax(X @ w * 300), v)),
+    ("saturated", "gelu", lambda w, v: fit(nn.gelu(X @ w - 9), v)),
+    ("saturated", None, lambda w, v: fit((z := X @ w + 3000) / (1 + np.abs(z)), v)),
+    ("saturated", None, lambda w, v: fit(np.exp(-((X @ w - 9) ** 2)), v)),
+    ("saturated", "expit", lambda w, v: np.mean((expit(X @ w @ v + 18) - (Y > 0)) ** 2)),
+    ("disconnected", "matmul", lambda w, v: fit(without_gradient(w), v)),
+    ("disconnected", "matmul", lambda w, v: fit((X @ w).numpy(), v)),
+    ("disconnected", "matmul", lambda w, v: fit(1.0 * (X @ w > 0), v)),
+    ("disconnected", "tanh", lambda w, v: [np.tanh(X @ w), fit(X, v)][1]),
+    ("disconnected", "detach", lambda w, v: fit((X @ w).detach(), v) + np.sum(w**2)),
+    ("disconnected", "leaf", lambda w, v: fit(X, v) + sum(np.sum(p**2) for p in (w, v))),
+    ("broadcast", "subtract", lambda w, v: np.mean((X @ w @ v - Y[:, None]) ** 2)),
+    ("broadcast", "multiply", lambda w, v: np.mean(np.maximum(0, 1 - np.sign(Y) * (X @ w @ v[:, None])))),
+    ("broadcast", "multiply", lambda w, v: -np.mean((Y > 0) * np.log(p := expit(X @ w @ v[:, None])) + (Y <= 0) * np.log(1 - p))),
+    ("broadcast", "multiply", lambda w, v: np.mean(np.logaddexp(0, z := X @ w @ v[:, None]) - Y.reshape(1, 16) * z)),
+    ("broadcast", "divide", lambda w, v: np.sum((e := np.exp(SQUARE @ w)) / e.sum(axis=1) @ v)),
+    ("precision", "subtract", lambda w, v: moments(X.astype(F32) @ w @ v + 3e4), F32),
+    ("precision", None, lambda w, v: np.mean(np.log(1 + 1e-8 * (X.astype(F32) @ w @ v) ** 2)) * 1e8, F32),
+    ("precision", None, lambda w, v: np.mean((np.tanh(X.astype(F16) @ w) @ v * 1e-3 - 1e-2) ** 2) * 1e-2, F16),
+]  # fmt: skip
+
+HEALTHY = [
+    lambda w, v: fit(ROUND_THROUGH(4 * X @ w), v),
+    lambda w, v: fit(SCALED_SIGN(X @ w), v),
+    lambda w, v: fit(REVERSED(X @ w), v),
+    lambda w, v: fit(filled(X @ w), v),
+    lambda w, v: fit(X @ w, v) + np.sum((X @ w)[Y > 9]),
+    lambda w, v: np.mean(np.abs(np.fft.rfft(X @ w * v) * (1 + 2j)) ** 2),
+    lambda w, v: np.sum(np.linalg.svd(w)[1]) + np.sum(v**2),
+    lambda w, v: np.sum((w - w.detach()) ** 2) + np.sum((v - v.detach()) ** 2),
+    lambda w, v: np.mean(((h := X @ w @ v) - h.detach()) ** 2),
+    lambda w, v: -np.mean(np.log(softmax(X @ w * 30 + v)[ROWS, LABELS])),
+    lambda w, v: nn.cross_entropy(X @ w * 300 + v, LABELS),
+    lambda w, v: np.mean(np.logaddexp(0, z := X @ w @ v + 30) - (Y > 0) * z),
+    lambda w, v: fit(np.exp(X @ w / 9 - 25) * 1e11, v),
+    lambda w, v: fit(nn.softmax(X @ w - 1e9 * (np.arange(8) > 1)), v),
+    lambda w, v: fit(X @ w * 1e-15 * 1e15, v),
+    lambda w, v: -np.sum(np.log(repeat(lambda a: a @ softmax(SQUARE) * softmax(V) / 9, softmax(X @ w + v), 40).sum(axis=1))),
+    lambda w, v: np.mean((np.log(repeat(lambda n: n * 1.5, np.exp(X @ w @ v), 60)) - 24) ** 2),
+    lambda w, v: np.mean((repeat(lambda n: n * 1.5, np.exp(X @ w @ v), 40) / 1e7 - 1) ** 2),
+    lambda w, v: np.mean((repeat(lambda n: n * 0.5, X @ w @ v, 40) * 1e12 - Y) ** 2),
+    lambda w, v: fit(repeat(lambda h: np.tanh(h @ w / 2 + X), v * np.ones((16, 1)), 60), V),
+    lambda w, v: np.mean(np.min(((X @ w @ v)[:, None] - Y) ** 2, axis=0)),
+    lambda w, v: -np.mean(np.log(np.mean(np.exp(-((X @ w @ v[:, None] - Y) ** 2)), axis=0))),
+    lambda w, v: 2 * np.mean(np.abs((s := X @ w @ v[:, None]) - Y)) - np.mean(np.abs(s - s.T)),
+    lambda w, v: np.mean(((w @ v)[:, None] * v - SQUARE) ** 2),
+    lambda w, v: np.mean((w @ v[:, None] + v - SQUARE) ** 2),
+    lambda w, v: fit(X @ w, v) + 0.0 * np.sum(np.exp(X @ w)),
+    lambda w, v: np.mean(np.where((m := np.sign((z := X @ w @ v).detach()) * z + 2) < 1, 1 - m, 0)),
+    lambda w, v: np.sum(expit(200 * (v[0] + 1 - np.hypot(X - w[0, 0], X[::-1]))) * (X > 0)),
+    lambda w, v: fit(gs.grad(lambda x: np.sum(np.tanh(x @ w)))(X), v),
+    lambda w, v: fit(X @ w + gs.jacobian(softmax)(V)[0], v),
+    lambda w, v: fit(gs.watch(X @ w, "h", hook=lambda g: -g), v),
+]  # fmt: skip
+
+
+def traced(loss, dtype=np.float64):
+    params = {"w": gs.tensor(W, requires_grad=True, dtype=dtype), "v": gs.tensor(V, requires_grad=True, dtype=dtype)}
+    with np.errstate(all="ignore"), gs.trace(params) as t:
+        loss(**params).backward()
+    return t
+
+
+@pytest.mark.filterwarnings("ignore:Mean of empty")
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault[0]}-{fault[2].__code__.co_firstlineno}")
+def test_fault(fault):
+    kind, op, *program = fault
+    t = traced(*program)
+    (finding,) = gs.diagnose(t)
+    assert finding.kind == kind, finding
+    assert op in (None, t.node(finding.node).op), finding
+
+
+@pytest.mark.parametrize("dtype", [np.float64, F32])
+@pytest.mark.parametrize("loss", HEALTHY, ids=lambda loss: str(loss.__code__.co_firstlineno))
+def test_look_alike(loss, dtype):
+    assert list(gs.diagnose(traced(loss, dtype))) == []
