@@ -1,6 +1,7 @@
 """The four panels of a run's picture. Each keeps its artists, so that a live dashboard can redraw it cheaply."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -117,7 +118,7 @@ class NormPanel(_Curves):
         (self._limit,) = ax.plot([], [], color=theme.good, linewidth=1.2, drawstyle="steps-post")
         (self._spikes,) = ax.plot([], [], "o", color=theme.warning, markersize=4)
         (self._failures,) = ax.plot(
-            [], [], "X", color=theme.bad, markersize=6, markeredgewidth=0, clip_on=False,
+            [], [], "X", color=theme.bad, markersize=6, markeredgewidth=0, clip_on=False, in_layout=False,
             transform=ax.get_xaxis_transform(),
         )  # fmt: skip
         self._explained: list[Any] | None = None
@@ -216,8 +217,10 @@ class HeatPanel(_Panel):
 
 
 def _tail(name: str, limit: int = 17) -> str:
-    """A long dotted path without its middle."""
-    return name if len(name) <= limit else f"{name[: limit // 3]}…{name[limit // 3 + 1 - limit :]}"
+    """A dotted path, shortened if it is long: its end tells it from its neighbours."""
+    if len(name) > limit:
+        name = re.sub(r"\.(?:(w)eight|(b)ias)$", r".\1\2", name)
+    return name if len(name) <= limit else f"…{name[1 - limit :]}"
 
 
 class HistogramPanel(_Panel):

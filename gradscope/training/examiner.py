@@ -10,13 +10,14 @@ import numpy as np
 from gradscope.diagnosis import Finding, Report, diagnose
 from gradscope.diagnosis.findings import NON_FINITE_KINDS
 from gradscope.tracing.source import Locator
+from gradscope.training.alerts import Alert, Moment
 from gradscope.training.findings import NO_NODE, FindingLog
 from gradscope.training.observation import Observation
-from gradscope.training.trends import Alert, Moment, Trends
+from gradscope.training.trends import Trends
 
 # A run-away often begins as a spike, this many steps or fewer before it is recognised.
 _ONSET_STEPS = 10
-_WORTH_A_DIAGNOSIS = {"spike", "exploding", "vanishing", "dead", "disconnected"}
+_WORTH_A_DIAGNOSIS = {"spike", "exploding", "diverged", "vanishing", "dead", "disconnected"}
 
 
 def _as_finding(alert: Alert, observation: Observation) -> Finding:
@@ -114,6 +115,7 @@ class Examiner:
         if "exploding" in kinds and "exploding" not in found:
             onset = now.record.step - _ONSET_STEPS
             self.log.withdraw(lambda entry: entry.finding.kind == "spike" and entry.spans[0][0] >= onset)
+            self.log.withdraw(lambda entry: entry.finding.kind == "diverged" and entry.spans[-1][1] >= onset)
         if "disconnected" in found:
             # A parameter that gets a gradient after all is one that sits out some steps.
             self.log.withdraw(lambda e: e.finding.kind == "disconnected" and bool(now.norms.get(e.finding.param or "")))

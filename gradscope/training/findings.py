@@ -8,7 +8,7 @@ from gradscope.display import count
 from gradscope.errors import GradscopeError
 from gradscope.tracing.context import TracerContext
 
-TREND_KINDS = ("spike", "exploding", "vanishing", "dead", "frozen", "overclipped", "not_zeroed")
+TREND_KINDS = ("spike", "exploding", "diverged", "vanishing", "dead", "frozen", "overclipped", "not_zeroed")
 ALL_KINDS = tuple(dict.fromkeys(KINDS + TREND_KINDS))
 # The `node` of a finding about a step that has no trace.
 NO_NODE = -1

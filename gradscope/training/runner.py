@@ -77,7 +77,9 @@ class Run:
         Interrupting the wait stops the run. In a notebook, no control answers while a cell waits.
         """
         try:
-            ended = self._ended.wait(timeout)
+            if ended := self._ended.wait(timeout):
+                # The listeners are still showing the end.
+                self.thread.join()
         except KeyboardInterrupt:
             self.stop()
             raise

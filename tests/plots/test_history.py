@@ -56,3 +56,12 @@ def test_many_parameters_get_few_labels():
 def test_a_trace_is_refused():
     with pytest.raises(TypeError, match="plot_flow"):
         gs.plot_history(gs.trace())
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_users_grid_keeps_its_layout():
+    figure, debugger = Figure(layout="constrained"), gs.GradientDebugger()
+    debugger.record({"w": np.ones(1)})
+    ax = figure.subplots(1, 3)[1]
+    to_png(gs.plot_history(debugger, ax=ax))
+    assert ax.get_position().width > 0.2

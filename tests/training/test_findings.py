@@ -55,6 +55,16 @@ def test_exploding(rate):
     assert finding.last_step == 149
 
 
+def test_a_burst_that_builds_up_and_passes_is_a_spike():
+    burst = {40: 3, 41: 9, 42: 100, 43: 300, 44: 200}
+    assert only_finding(recorded(90, lambda step, _: burst.get(step, 1)), "spike").steps == [42, 43, 44]
+
+
+def test_a_loss_that_stays_above_its_start_has_diverged():
+    debugger = recorded(80, lambda step, _: 1, loss=lambda step: 3 if step < 30 else 9)
+    assert only_finding(debugger, "diverged").steps == list(range(30, 80))
+
+
 def test_growth_while_the_loss_falls_is_leaving_a_plateau():
     assert recorded(150, lambda step, _: 1.04**step, loss=lambda step: 2 - step / 100).findings == []
 
@@ -81,6 +91,12 @@ def test_units_that_stay_dead(net, traced):
     finding = only_finding(debugger, "dead")
     assert finding.steps == list(range(20, 80))
     assert not traced or "np.maximum" in finding.source.text
+
+
+@pytest.mark.parametrize(("lost", "kinds"), [(12, []), (16, ["dead"])])
+def test_units_that_are_shed_one_by_one_count_only_when_most_are(lost, kinds):
+    debugger = recorded(220, lambda step, _: np.arange(20) >= min(step // 10, lost))
+    assert [finding.kind for finding in debugger.findings] == kinds
 
 
 def test_a_satisfied_hinge_and_a_sparse_table_are_not_dead():

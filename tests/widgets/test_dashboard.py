@@ -84,7 +84,7 @@ def test_odd_runs_and_names_are_shown_without_error(value):
 def test_an_error_in_drawing_is_shown_and_training_goes_on(net, debugger, dashboard, monkeypatch):
     monkeypatch.setattr(dashboard, "_draw", lambda debugger: 1 / 0)
     run = debugger.run(lambda i: net.backward(), 3)
-    run.thread.join()
+    assert run.wait()
     assert run.status == "finished"
     assert "ZeroDivisionError" in text_of(dashboard)
 

@@ -1,0 +1,158 @@
+"""Trends in single parameters and layers: those that stop taking part in the training."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gradscope.backend import to_host
+from gradscope.training.alerts import Alert, Moment
+from gradscope.training.observation import Reading
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
+
+
+class DeadUnits:
+    """A layer in which many units have been off for every input for many steps.
+
+    A healthy layer sheds units one by one as it trains, at times half of them. So many count only if lost at once.
+    """
+
+    PATIENCE, SHARE, SHARE_IF_GRADUAL = 25, 0.5, 0.75
+    # The share of a layer that dies together, and within how many steps.
+    TOGETHER = 0.3, 10
+
+    def __init__(self) -> None:
+        # By layer: the step since which each unit has been silent, and inf for those that are awake.
+        self._silent_since: dict[str, Any] = {}
+
+    def _are_many(self, deaths: Any, units: int) -> bool:
+        if deaths.size < self.SHARE * units:
+            return False
+        share, steps = self.TOGETHER
+        together = (deaths.searchsorted(deaths + steps) - np.arange(deaths.size)).max()
+        return bool(deaths.size >= self.SHARE_IF_GRADUAL * units or together >= share * units)
+
+    def __call__(self, now: Moment) -> Iterator[Alert]:
+        step = now.record.step
+        worst: tuple[float, Reading] | None = None
+        for reading in now.readings:
+            silent = reading.silent
+            if silent is None or not reading.hidden:
+                continue
+            before = self._silent_since.pop(reading.name, None)
+            awake_now = silent.size - int(np.count_nonzero(silent))
+            if awake_now > (1 - self.SHARE) * silent.size:
+                continue
+            earliest = np.minimum(before, step) if np.shape(before) == silent.shape else step
+            since = self._silent_since[reading.name] = np.where(silent, earliest, math.inf)
+            deaths = np.sort(to_host(since[since <= step - self.PATIENCE + 1]))
+            dead = deaths.size
+            # Where different units fire at each step, the layer is sparse, and the turn of the others may yet come.
+            is_sparse = silent.size - dead > 4 * max(awake_now, 1)
+            if (
+                self._are_many(deaths, silent.size)
+                and not is_sparse
+                and (worst is None or dead / silent.size > worst[0])
+            ):
+                worst = dead / silent.size, reading
+        if worst and now.observation.loss != 0:
+            share, reading = worst
+            state = "have been off for every input" if reading.kind == "layer" else "have had a gradient of exactly 0"
+            yield Alert(
+                "dead",
+                step - self.PATIENCE + 1,
+                f"{share:.0%} of the {np.size(reading.silent):,} units of {reading.name} {state} for {self.PATIENCE} "
+                "steps in a row. They pass no gradient, so nothing can revive them.",
+                "Lower the learning rate, look for a large negative bias, or use a leaky ReLU.",
+                reading.name if reading.kind == "parameter" else None,
+                reading,
+            )
+
+
+class Frozen:
+    """Parameters that get gradients and have never changed."""
+
+    # In steps after which other parameters moved, and in steps whose gradient was used up with none moving.
+    PATIENCE, PATIENCE_FOR_ALL = 15, 50
+
+    def __init__(self) -> None:
+        self._moved: set[str] = set()
+        self._waited: dict[str, int] = {}
+        self._since: dict[str, int] = {}
+        self._last_norms: dict[str, float] = {}
+
+    def __call__(self, now: Moment) -> Iterator[Alert]:
+        last_norms, self._last_norms = self._last_norms, now.norms
+        self._moved.update(name for name, moved in now.moved.items() if moved)
+        still = [name for name in now.moved if name not in self._moved]
+        if not still:
+            return
+        if any(now.moved.values()) or not (self._moved or now.observation.accumulated):
+            # A gradient that is only round-off, as of a bias before a normalisation, rightly moves nothing.
+            noise = 1e-5 * math.hypot(*last_norms.values())
+            for name in still:
+                if last_norms.get(name, 0) > noise:
+                    self._waited[name] = self._waited.get(name, 0) + 1
+                    self._since.setdefault(name, now.record.step - 1)
+        patience = self.PATIENCE if self._moved else self.PATIENCE_FOR_ALL
+        if stuck := [name for name in still if self._waited.get(name, 0) >= patience]:
+            yield Alert(
+                "frozen",
+                self._since[stuck[0]],
+                f"No update has changed {_listed(stuck)}, although gradients have arrived for {patience} steps.",
+                "Hand every parameter to the optimizer, and check that the learning rate is large enough to register "
+                "in its dtype. To freeze one on purpose, set requires_grad = False.",
+                stuck[0],
+                next(reading for reading in now.observation.parameters if reading.name == stuck[0]),
+            )
+
+
+class CutOff:
+    """Parameters that backward has not reached for many steps. Sitting out some, as a GAN's halves do, is fine."""
+
+    PATIENCE = 20
+
+    def __init__(self) -> None:
+        self._since: dict[str, int] = {}
+
+    def __call__(self, now: Moment) -> Iterator[Alert]:
+        step, missing = now.record.step, [r for r in now.observation.parameters if r.gradient is None]
+        self._since = {reading.name: self._since.get(reading.name, step) for reading in missing}
+        if lost := [reading for reading in missing if step - self._since[reading.name] + 1 >= self.PATIENCE]:
+            yield Alert(
+                "disconnected",
+                self._since[lost[0].name],
+                f"No gradient has reached {_listed([reading.name for reading in lost])} for {self.PATIENCE} steps.",
+                "Look for a .detach(), or a branch that is no longer taken. To freeze a parameter on purpose, set "
+                "requires_grad = False.",
+                lost[0].name,
+                lost[0],
+            )
+
+
+class NotZeroed:
+    """Gradients that stay in `.grad` across an update. Adding up several steps before one update is fine."""
+
+    PATIENCE = 2
+
+    def __init__(self) -> None:
+        self._times, self._since = 0, -1
+
+    def __call__(self, now: Moment) -> Iterator[Alert]:
+        if not now.observation.accumulated:
+            self._times = 0
+        elif any(now.moved.values()):
+            self._since = self._since if self._times else now.record.step
+            self._times += 1
+        if self._times >= self.PATIENCE:
+            yield Alert(
+                "not_zeroed",
+                self._since,
+                "The parameters are updated, but their .grad is not cleared, so each step's gradient is added to "
+                "all the earlier ones.",
+                "Call optimizer.zero_grad(), or zero_grad() on each parameter, after every update.",
+            )
