@@ -1,6 +1,7 @@
 """The gradient-flow plot: the norm of every gradient, in the order of the forward pass."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -77,7 +78,7 @@ class FlowPlot:
         diamonds = {"linestyle": "", "marker": "D", "markersize": 3.8 if len(leaves) <= 60 else 2.2}
         # These two sit on the axes' edges, since a logarithmic scale has no place for them.
         edge = {"linestyle": "", "transform": ax.get_xaxis_transform(), "clip_on": False, "markersize": 4, "zorder": 4}
-        styles = {
+        styles: dict[str, dict[str, Any]] = {
             "earlier ops": {"color": theme.muted, "linewidth": 1, "alpha": 0.55, **dots},
             "earlier parameters": {
                 "color": theme.muted,
@@ -159,9 +160,8 @@ def plot_flow(t: TracerContext, *, ax: Axes | None = None, baseline: TracerConte
     'gradient norm'
     """
     require_trace(t, "gs.plot_flow").require_nodes()
-    if baseline is not None:
-        require_trace(baseline, "baseline=").require_backward()
+    earlier = Gradients.of_baseline(baseline, t)
     figure, ax = axes_or_new(ax, 680, 280)
-    FlowPlot(ax, fold(t)).show(Gradients.of(t, fold(t)), baseline and Gradients.of_baseline(baseline, t))
+    FlowPlot(ax, fold(t)).show(Gradients.of(t, fold(t)), earlier)
     ax.set(xlabel="forward pass, from the inputs to the loss", ylabel="gradient norm")
     return figure

@@ -67,7 +67,7 @@ class _Drawing:
         self, text: str, x: float, y: float, colour: str = LIGHT.muted, *, small: bool = True, right: bool = False
     ) -> None:
         if text.strip():
-            font = FontProperties("DejaVu Sans Mono", size=10.5 if small else 12)
+            font = FontProperties(family="DejaVu Sans Mono", size=10.5 if small else 12)
             x -= right * len(text) * (SMALL_CHARACTER if small else CHARACTER)
             path = TextPath((0, 0), plain(text, 200), prop=font)
             self._texts.append((path.transformed(Affine2D().scale(1, -1).translate(x, y + 4)), colour))

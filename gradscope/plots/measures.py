@@ -1,5 +1,6 @@
 """The numbers that drawings show for each node of a trace, and for the same nodes in a baseline."""
 
+import copy
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -7,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gradscope import stats
 from gradscope.tracing.context import TracerContext
 from gradscope.tracing.folding import Folding, fold
 from gradscope.tracing.recording import Recording
+from gradscope.tracing.replay import require_trace
 
 # An op's gradient this far below those on both sides of it is what round-off left of terms that cancel.
 _CANCELLED = 1e-5
@@ -40,13 +43,24 @@ class Gradients:
         return cls(reached, norms, zero_fractions, np.isfinite(norms) & (norms > _CANCELLED * np.minimum(below, above)))
 
     @classmethod
-    def of_baseline(cls, baseline: TracerContext, t: TracerContext) -> "Gradients":
-        """A baseline's gradients, by the ids of the matching nodes of `t`."""
+    def of_baseline(cls, baseline: TracerContext | None, t: TracerContext) -> "Gradients | None":
+        """The gradients of a baseline, if there is one, by the ids of the matching nodes of `t`."""
+        if baseline is None:
+            return None
+        require_trace(baseline, "baseline=").require_backward()
         theirs, matches = cls.of(baseline, fold(baseline)), matching_nodes(t.recording, baseline.recording)
         matched = {name: array[matches] for name, array in vars(theirs).items()}
         for array in matched.values():
             array[matches < 0] = 0
         return cls(**matched)
+
+    def with_final_gradients(self, t: TracerContext) -> "Gradients":
+        """These, for a trace that differs only by a clip of its parameters. It spares measuring every node again."""
+        ids, summary = list(t.final_gradients), stats.summarize(list(t.final_gradients.values()))
+        changed = copy.deepcopy(self)
+        changed.norms[ids], changed.zero_fractions[ids] = summary["norm"], summary["zero_fraction"]
+        changed.plottable[ids] = summary["finite"] & (summary["norm"] > 0)
+        return changed
 
     def norm(self, i: int) -> float | None:
         return float(self.norms[i]) if self.reached[i] else None

@@ -3,6 +3,7 @@
 import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, TypeGuard
 
 from gradscope.tracing.folding import Folding
@@ -42,12 +43,11 @@ class Drawn:
     # Open groups that are drawn closed for lack of room.
     refused: int = 0
 
-    def group(self, key: str) -> Group | None:
-        found = next((child for name, child, *_ in (*self.boxes, *self.frames) if name == key), None)
-        return found if isinstance(found, Group) else None
-
-    def box_at(self, position: int) -> Box:
-        return self.boxes[bisect.bisect_right(self.boxes, position, key=lambda box: start_of(box.child)) - 1]
+    @cached_property
+    def groups(self) -> dict[str, Group]:
+        """Open and closed, by key."""
+        closed = {key: child for key, child in self.boxes if isinstance(child, Group)}
+        return closed | {frame.key: frame.group for frame in self.frames}
 
 
 def is_long(group: object) -> TypeGuard[Loop]:
@@ -117,7 +117,8 @@ class Outline:
 
     def around(self, position: int) -> list[tuple[str, Group]]:
         """The groups around an op, open or not, outermost first."""
-        key, group, found = _ROOT, self.folding.root, []
+        key, group = _ROOT, self.folding.root
+        found: list[tuple[str, Group]] = []
         while True:
             if is_long(group):
                 group = group.iteration(group.iteration_at(position))

@@ -113,7 +113,7 @@ class Painter:
             "gain": _BLANK if main_input is None else _ratio(_GAIN, gradients.norm(main_input), norm),
             "zeros": _BLANK if norm is None else (_ZEROS.colour(zeros), f"{zeros:.0%}"),
             "verdict": (VERDICTS[verdict], "unsure" if verdict == "inconclusive" else verdict) if verdict else _BLANK,
-            "change": _ratio(_CHANGE, norm, self.baseline and self.baseline.norm(output)),
+            "change": _ratio(_CHANGE, norm, self.baseline.norm(output) if self.baseline else None),
         }
         finding = self.worst_finding(members)
         return {

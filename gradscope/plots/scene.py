@@ -24,6 +24,7 @@ _OP_HEIGHT, _GROUP_HEIGHT, _STUB_HEIGHT, _STUB_GAP, _STUB_REACH = 26, 48, 18, 3,
 # Room for a box's padding, its number and, on a group, its button.
 _OP_EXTRA, _GROUP_EXTRA = 76, 92
 _MARGIN = 16
+_SHORT_NAMES = {"debug_gradient_identity": "watch"}
 
 
 def shape_text(recording: Recording, i: int) -> str:
@@ -72,8 +73,10 @@ def _node(painter: Painter, i: int, limit: int) -> Shape:
     recording = painter.folding.recording
     label, op = recording.label(i), recording.nodes[i].op.name
     tip = f"{label}: {op} {shape_text(recording, i)}" if label != op else f"{op} {shape_text(recording, i)}"
-    detail = "watch" if op == "debug_gradient_identity" else shortened(op, 16)
-    return {"key": str(i), "label": shortened(label, limit), "detail": detail if label != op else "", "tip": tip}
+    scope = painter.folding.own_scope(int(painter.folding.positions[i])) if painter.folding.is_op[i] else ""
+    words = [label * (label != op), f"[{scope}]" if scope.isdigit() else scope, _SHORT_NAMES.get(op, op)]
+    first, *others = filter(None, words)
+    return {"key": str(i), "label": shortened(first, limit), "detail": shortened(" ".join(others), 22), "tip": tip}
 
 
 def _box(painter: Painter, box: Box, members: NDArray[np.intp]) -> Shape:

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -14,6 +15,7 @@ from gradscope.errors import ArgumentTypeError
 PIXELS_PER_INCH = 96
 DPI = 2 * PIXELS_PER_INCH
 FONT_SIZE = 8
+_Layout: TypeAlias = Literal["constrained"] | None
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Picture(Figure):
         return to_png(self, compression=6), {"width": round(self.get_figwidth() * PIXELS_PER_INCH)}
 
 
-def new_figure(width: float, height: float, theme: Theme = LIGHT, *, layout: str | None = "constrained") -> Picture:
+def new_figure(width: float, height: float, theme: Theme = LIGHT, *, layout: _Layout = "constrained") -> Picture:
     """An empty figure, sized in CSS pixels. For one that is redrawn often, `layout=None` is several times faster."""
     size = width / PIXELS_PER_INCH, height / PIXELS_PER_INCH
     figure = Picture(figsize=size, dpi=DPI, facecolor=theme.background, layout=layout)

@@ -19,7 +19,7 @@ class Folding:
     def __init__(self, recording: Recording) -> None:
         self.recording, nodes = recording, recording.nodes
         self.ops = [i for i, node in enumerate(nodes) if node.op is not LEAF and node.op is not CONSTANT_ARRAY]
-        folder = Folder([nodes[i] for i in self.ops], recording.locator)
+        folder = Folder(recording, self.ops)
         self.places = folder.places
         self.root = Group("trace", "trace", 0, len(self.ops), None, partial(folder.unfold, 0, len(self.ops), None, 0))
 
@@ -38,6 +38,13 @@ class Folding:
     def members(self, group: Group) -> list[int]:
         """The node ids of a group's ops."""
         return self.ops[group.start : group.stop]
+
+    def own_scope(self, position: int) -> str:
+        """The name of a scope or module that holds this op alone, and so is no group."""
+        scopes = [call for call in self.recording.calls(self.ops[position]) if call.is_scope]
+        neighbours = [self.ops[p] for p in (position - 1, position + 1) if 0 <= p < len(self.ops)]
+        shared = {call for i in neighbours for call in self.recording.calls(i)}
+        return ".".join(call.name for call in scopes if call not in shared)
 
     @cached_property
     def _place_ids(self) -> NDArray[np.intp]:

@@ -41,7 +41,7 @@ class Group:
         # A module is a scope around one call of its `forward`, and a wrapper adds nothing.
         if len(children) == 1 and isinstance(only := children[0], Group) and only.kind == "call":
             return only.children
-        return _in_parts([start_of(child) if _is_trivial(child) else child for child in children])
+        return _in_parts([child.start if isinstance(child, Group) and len(child) == 1 else child for child in children])
 
 
 class Loop(Group):
@@ -89,10 +89,6 @@ def start_of(child: Child) -> int:
 
 def stop_of(child: Child) -> int:
     return child + 1 if isinstance(child, int) else child.stop
-
-
-def _is_trivial(child: Child) -> bool:
-    return isinstance(child, Group) and child.kind == "call" and len(child) == 1
 
 
 def _in_parts(children: list[Child]) -> list[Child]:

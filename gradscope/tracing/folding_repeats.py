@@ -4,7 +4,7 @@ A sequence is given as two lists: each member's place, and a tag that tells apar
 Neighbours with the same place are one step, since one call of the user's may record several ops.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from gradscope.tracing.folding_places import COMPREHENSIONS, Place
 
@@ -21,12 +21,19 @@ def _like_the_first(tags: Sequence[str]) -> list[int]:
     return [i for i, tag in enumerate(tags) if tag == tags[0]]
 
 
-def iteration_starts(places: Sequence[Hashable], tags: Sequence[str]) -> list[int]:
-    """Where each iteration of a known loop starts: at a step that the running one has already taken."""
+def iteration_starts(places: Sequence[Hashable], tags: Sequence[str], is_again: Callable[[int], bool]) -> list[int]:
+    """Where each iteration of a known loop starts: at a step that the running one has already taken.
+
+    An iteration may skip all but its first step. `is_again` says whether a member that is like the one before it is
+    such a new start, and not another result of the same call.
+    """
     steps = _steps(places)
     if len(steps) == 1:
         return _like_the_first(tags) if isinstance(places[0], Place) else [0]
-    starts, taken = [0], set()
+    if isinstance(first := places[0], Place):
+        alike = [i for i in range(1, len(places)) if places[i] is first is places[i - 1] and tags[i] == tags[i - 1]]
+        steps = sorted(steps + list(filter(is_again, alike)))
+    starts, taken = [0], set[Hashable]()
     for i in steps:
         step = places[i], tags[i]
         if step in taken:

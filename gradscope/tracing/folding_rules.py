@@ -10,7 +10,7 @@ from gradscope.autograd.node import Node
 from gradscope.tracing.folding_groups import Child, Group, Loop, start_of, stop_of
 from gradscope.tracing.folding_places import COMPREHENSIONS, LoopSyntax, Place, Places
 from gradscope.tracing.folding_repeats import inferred_calls, iteration_starts, repeats
-from gradscope.tracing.source import Locator
+from gradscope.tracing.recording import Recording
 
 # Calls nested deeper than this are not told apart.
 MAX_CALL_DEPTH = 16
@@ -19,11 +19,12 @@ _Entered: TypeAlias = tuple[LoopSyntax, ...]
 
 
 class Folder:
-    """Finds the children of groups, given the node at each position."""
+    """Finds the children of groups, given the node id at each position."""
 
-    def __init__(self, nodes: Sequence[Node], locator: Locator) -> None:
-        self._nodes, self._locate, self._place_of = nodes, locator.locate, Places()
-        self.places = [self._place_of[locator.locate(node.code, node.lasti)] for node in nodes]
+    def __init__(self, recording: Recording, ops: Sequence[int]) -> None:
+        self._nodes, self._edges = [recording.nodes[i] for i in ops], [recording.edges[i] for i in ops]
+        self._locate, self._place_of = recording.locator.locate, Places()
+        self.places = [self._place_of[self._locate(node.code, node.lasti)] for node in self._nodes]
 
     def unfold(self, start: int, stop: int, call: Call | None, depth: int, entered: _Entered = ()) -> list[Child]:
         """The children of a recorded call or scope, or of the top level."""
@@ -64,9 +65,13 @@ class Folder:
             (stack[-1][2] if stack else top).append(children[i])
             while stack and stack[-1][0] <= i:
                 _, name, members = stack.pop()
+                siblings = stack[-1][2] if stack else top
+                # A function may call a helper before it runs an op of its own. It is known by being called again.
+                helpers = {_inferred_name(member) for member in members} - {None}
+                while siblings and _inferred_name(siblings[-1]) in helpers:
+                    members.insert(0, siblings.pop())
                 unfold = partial(self._with_call_sites, members)
-                group = Group("call", name, start_of(members[0]), stop_of(members[-1]), None, unfold)
-                (stack[-1][2] if stack else top).append(group)
+                siblings.append(Group("call", name, start_of(members[0]), stop_of(members[-1]), None, unfold))
         return _at_next_place(top, self.places)
 
     def _with_call_sites(self, children: list[Child]) -> list[Child]:
@@ -89,10 +94,14 @@ class Folder:
                 folded += members
                 continue
             unfold = partial(self._with_loops, entered=(*entered, syntax))
-            starts = iteration_starts(steps, tags[start:stop])
+            starts = iteration_starts(steps, tags[start:stop], partial(self._builds_on_previous, members))
             place = Place(syntax.source, None, ())
             folded += [Loop(syntax.title, place, members, starts, unfold)] if len(starts) > 1 else unfold(members)
         return self._with_repeats(folded)
+
+    def _builds_on_previous(self, members: list[Child], i: int) -> bool:
+        member = members[i]
+        return not isinstance(member, int) or self._nodes[member - 1] in self._edges[member]
 
     def _with_repeats(self, children: list[Child]) -> list[Child]:
         places, tags = self._describe(children)
@@ -110,6 +119,10 @@ class Folder:
 
 def _is_in_function(place: Place) -> bool:
     return place.source.function != "<module>" and place.source.function not in COMPREHENSIONS
+
+
+def _inferred_name(child: Child) -> str | None:
+    return child.title if isinstance(child, Group) and child.place is None else None
 
 
 def _at_next_place(children: list[Child], places: Sequence[Place]) -> list[Child]:

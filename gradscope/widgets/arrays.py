@@ -1,6 +1,8 @@
 """An array of any size and rank as a few kilobytes: statistics, a histogram and a heat map."""
 
 import math
+from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,30 +21,32 @@ ZERO, NAN, INFINITE = "0", "?", "!"
 _LEVELS = np.array(list("zyxwvutsrqponmlkjihgfedcba" + ZERO + "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
 
 
-def _histogram(finite: NDArray[Any], low: float, high: float) -> dict[str, Any]:
+def _histogram(finite: Array, low: float, high: float) -> dict[str, Any]:
     sampled = finite.size > _HISTOGRAM_SAMPLE
     if sampled:
         finite = finite[np.random.default_rng(0).integers(finite.size, size=_HISTOGRAM_SAMPLE)]
     # Halves, since the whole range may overflow.
     span = high / 2 - low / 2
-    along = (finite.astype(np.float64) / 2 - low / 2) / span if span else np.full(finite.size, 0.5)
+    along = (to_host(finite).astype(np.float64) / 2 - low / 2) / span if span else np.full(finite.size, 0.5)
     counts = np.bincount(np.minimum((along * BINS).astype(np.intp), BINS - 1), minlength=BINS)
     zero = -low / 2 / span if low < 0 < high else None
     return {"counts": counts.tolist(), "low": brief(low), "high": brief(high), "zero": zero, "sampled": sampled}
 
 
-def _pooled(matrix: NDArray[Any], extreme: np.ufunc) -> NDArray[np.float64]:
+def _pooled(matrix: Array, extreme: Callable[..., Array]) -> NDArray[np.float64]:
+    """Pooled where the matrix lives, so that only the cells come to the host."""
     rows, columns = matrix.shape
-    bands = np.array([extreme.reduce(band) for band in np.array_split(matrix, min(rows, MAX_ROWS))])
-    starts = np.linspace(0, columns, min(columns, MAX_COLUMNS), endpoint=False).astype(np.intp)
-    return extreme.reduceat(bands, starts, axis=1).astype(np.float64)
+    bands = np.stack([extreme(band, 0) for band in np.array_split(matrix, min(rows, MAX_ROWS))])
+    edges = np.linspace(0, columns, min(columns, MAX_COLUMNS) + 1).astype(np.intp).tolist()
+    cells = np.stack([extreme(bands[:, start:stop], 1) for start, stop in pairwise(edges)], 1)
+    return np.asarray(to_host(cells), np.float64)
 
 
-def _heat_map(x: NDArray[Any], peak: float) -> dict[str, Any]:
+def _heat_map(x: Array, peak: float) -> dict[str, Any]:
     """The last axis across and all others down. A cell shows the element of largest size in it, so none is lost."""
     columns = next((n for n in reversed(x.shape) if n > 1), 1)
     matrix = x.reshape(-1, columns)
-    highs, lows = _pooled(matrix, np.maximum), _pooled(matrix, np.minimum)
+    highs, lows = _pooled(matrix, np.max), _pooled(matrix, np.min)
     cells = np.where(highs >= -lows, highs, lows)
     finite = np.where(np.isfinite(cells), cells, 0)
     levels = np.sign(finite) * np.clip(np.ceil(abs(finite) / (peak or 1) * 26), 1, 26)
@@ -52,15 +56,16 @@ def _heat_map(x: NDArray[Any], peak: float) -> dict[str, Any]:
 
 def summarize_array(array: Array) -> dict[str, Any]:
     """Statistics are exact. Complex numbers are shown by magnitude."""
-    x = to_host(array)
+    x = to_host(array) if np.size(array) <= _HISTOGRAM_SAMPLE else array
     if x.size == 0:
         return {"stats": [("elements", "0")]}
     if x.size == 1:
         return {"stats": [("value", f"{x.item():.6g}")]}
     with np.errstate(all="ignore"):
         x = abs(x) if x.dtype.kind == "c" else x
-        x = np.ascontiguousarray(x, None if x.dtype.char in "fd" else np.float64)
-        finite, rows = x.ravel(), [("norm", number(stats.norm(x)))]
+        x = x.astype(x.dtype if x.dtype.char in "fd" else np.float64, "C", copy=False)
+        finite = x.ravel()
+        rows = [("norm", number(stats.norm(x))), ("zeros", f"{np.count_nonzero(x == 0) / x.size:.0%}")]
         low, high = float(x.min()), float(x.max())
         if not (math.isfinite(low) and math.isfinite(high)):
             finite = x[np.isfinite(x)]
@@ -72,7 +77,7 @@ def summarize_array(array: Array) -> dict[str, Any]:
             spread = {"mean": float(scaled.mean()) * unit, "std": float(scaled.std()) * unit, "min": low, "max": high}
             rows += [(name, number(value)) for name, value in spread.items()]
             summary["histogram"] = _histogram(finite, low, high)
-        rows.append(("zeros", f"{np.count_nonzero(x == 0) / x.size:.0%}"))
+        rows.append(("zeros", f"{int(np.count_nonzero(x == 0)) / x.size:.0%}"))
     nans = int(np.count_nonzero(np.isnan(x))) if finite.size < x.size else 0
     problems = [f"{n:,} {what}" for n, what in ((nans, "NaN"), (x.size - finite.size - nans, "inf")) if n]
     return summary | {"stats": rows, "problems": ", ".join(problems)}

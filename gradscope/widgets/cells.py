@@ -17,7 +17,7 @@ def _close_earlier(info: Any) -> None:
 
 def close_on_rerun(widget: Any) -> None:
     """Running a cell again removes its output, but the kernel would keep the widget and all that it holds."""
-    shell: Any = get_ipython()  # type: ignore[no-untyped-call]
+    shell: Any = get_ipython()
     if hasattr(shell, "kernel") and (cell := shell.get_parent().get("metadata", {}).get("cellId")):
         _cell_of[widget] = cell
         shell.events.register("pre_run_cell", _close_earlier)

@@ -27,7 +27,10 @@ class _Cancelled(Exception):
     pass
 
 
-def _whole_or_none(control: Any) -> int | None:
+def _setting(control: Any) -> Any:
+    """A control's value. A text box holds a whole number, or nothing for None."""
+    if not isinstance(control, ipywidgets.Text):
+        return control.value
     text = control.value.strip()
     if text and not text.isdecimal():
         raise ArgumentError(
@@ -116,10 +119,7 @@ class CheckPanel:
 
     @property
     def config(self) -> GradCheckConfig:
-        controls = self._controls.items()
-        return GradCheckConfig(
-            **{name: _whole_or_none(c) if isinstance(c, ipywidgets.Text) else c.value for name, c in controls}
-        )
+        return GradCheckConfig(**{name: _setting(control) for name, control in self._controls.items()})
 
     @config.setter
     def config(self, config: GradCheckConfig) -> None:

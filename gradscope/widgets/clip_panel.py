@@ -96,15 +96,15 @@ def _spelled(strategy: Strategy) -> str:
 
 
 def _node_clips_code(state: Inspection) -> str:
-    keys = defaultdict(list)
+    keys: dict[str, list[str | int]] = defaultdict(list)
     for key, strategy in state.node_clips.items():
         keys[_spelled(strategy)] += [key] if isinstance(key, str) else state.find(key)
     entries = []
-    for strategy, alike in keys.items():
+    for spelled, alike in keys.items():
         entries += (
-            [f"{key!r}: {strategy}" for key in alike]
+            [f"{key!r}: {spelled}" for key in alike]
             if len(alike) <= 3
-            else [f"**dict.fromkeys({_listed(alike)}, {strategy})"]
+            else [f"**dict.fromkeys({_listed(alike)}, {spelled})"]
         )
     return "{" + ", ".join(entries) + "}"
 

@@ -1,7 +1,5 @@
 """The details pane: one node, several, or the whole trace."""
 
-import heapq
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -70,8 +68,9 @@ def node_details(state: Inspection, i: int) -> list[Block]:
 def _table(state: Inspection, title: str, nodes: Sequence[int]) -> list[Block]:
     """Of more nodes than fit, those with the largest gradients."""
     recording, painter = state.recording, state.painter
-    sizes = np.nan_to_num(painter.gradients.norms, nan=math.inf)
-    shown = sorted(heapq.nlargest(MAX_ROWS, nodes, key=sizes.__getitem__))
+    ids = np.array(nodes, np.intp)
+    # NaN sorts as the largest.
+    shown = np.sort(ids[np.argsort(painter.gradients.norms[ids])[-MAX_ROWS:]]).tolist()
     columns = {"gradient norm": painter.gradients} | ({"baseline": painter.baseline} if painter.baseline else {})
     rows = [
         [blocks.link(recording, i), shape_text(recording, i), *(number(column.norm(i)) for column in columns.values())]

@@ -13,11 +13,11 @@ import numpy as np
 
 from gradscope.display import MAX_ROWS, count
 from gradscope.errors import ArgumentTypeError
-from gradscope.plots.history import plot_history
+from gradscope.plots.history import HistoryFigure
 from gradscope.plots.outline import Outline
 from gradscope.plots.scene import build_scene
+from gradscope.plots.style import LIGHT
 from gradscope.tracing.context import TracerContext
-from gradscope.tracing.folding_groups import Group
 from gradscope.training import GradientDebugger
 from gradscope.widgets import blocks, views
 from gradscope.widgets.assets import script, stylesheet
@@ -30,7 +30,7 @@ from gradscope.widgets.state import Inspection
 MAX_SCENES = 80
 MAX_DETAILED_NODES = 1500
 _ITERATIONS = 12
-_FLOW_WIDTH = 680
+_FLOW_WIDTH, _HISTORY_WIDTH = 680, 1000
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -66,8 +66,8 @@ class _Scenes:
                     scene[kind][name] = number
 
     def _actions(self, state: Inspection) -> Iterator[tuple[str, str | int, Callable[[Inspection], None]]]:
-        for key, child, *_ in (*state.drawn.boxes, *state.drawn.frames):
-            if isinstance(child, Group) and child.kind != "iterations":
+        for key, group in state.drawn.groups.items():
+            if group.kind != "iterations":
                 yield "toggles", key, methodcaller("toggle", key)
         if current := state.current_loop():
             for n in np.unique(np.linspace(0, current[1].count - 1, _ITERATIONS).round().astype(int)).tolist():
@@ -88,13 +88,10 @@ class _Scenes:
         chosen = state.selection
         state.select([])
         graph, number = build_scene(state.painter, state.drawn), len(self.scenes)
-        groups = {
-            key: child for key, child, *_ in (*state.drawn.boxes, *state.drawn.frames) if isinstance(child, Group)
-        }
         scene = {
             "graph": graph,
             "loop": views.loop_bar(state),
-            "groups": {key: group_details(state, group) for key, group in groups.items()},
+            "groups": {key: group_details(state, group) for key, group in state.drawn.groups.items()},
             "paths": [views.path_keys(state, found.path) for found in state.diagnose()[:MAX_ROWS]],
             "toggles": {},
             "iterations": {},
@@ -133,7 +130,7 @@ def _debugger_data(debugger: GradientDebugger) -> dict[str, Any]:
     step = failures[0] if failures else max(traces, default=None)
     run = [
         blocks.heading("Training run", count(debugger.steps, "step"), count(len(findings), "finding")),
-        {"type": "picture", **picture(plot_history(debugger), "light")},
+        {"type": "picture", **picture(HistoryFigure(_HISTORY_WIDTH, LIGHT).show(debugger.history), "light")},
         *(
             blocks.finding(found) | {"place": f"{found.when} · {blocks.place_of(found.source)}"}
             for found in findings[:MAX_ROWS]

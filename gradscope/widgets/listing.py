@@ -22,7 +22,7 @@ class Listing:
     """Files go by number, so that no path leaves the machine with an exported page."""
 
     def __init__(self, folding: Folding) -> None:
-        self._recording = recording = folding.recording
+        recording = folding.recording
         alike: dict[tuple[str, str, Source], list[int]] = defaultdict(list)
         for i, node in enumerate(recording.nodes):
             alike[recording.label(i), node.op.name, recording.source(i)].append(i)
@@ -30,13 +30,14 @@ class Listing:
         self._files = {
             source.file: source for (_, _, source), ids in alike.items() if folding.is_op[ids[0]] and source.text
         }
-        self._numbers = {file: n for n, file in enumerate(self._files)}
+        numbers = {file: n for n, file in enumerate(self._files)}
         self.lines: list[dict[int, list[int]]] = [defaultdict(list) for _ in self._files]
         entries: dict[tuple[str, str, str], list[int]] = defaultdict(list)
         for (label, op, source), ids in alike.items():
             entries[label, op, place_of(source)] += ids
             if folding.is_op[ids[0]] and source.text:
-                self.lines[self._numbers[source.file]][source.line] += ids
+                self.lines[numbers[source.file]][source.line] += ids
+        self._line_of = {i: (n, line) for n, lines in enumerate(self.lines) for line, ids in lines.items() for i in ids}
         # Node ids by what a search result shows: label, op and place.
         self.entries = list(entries.items())
 
@@ -48,8 +49,7 @@ class Listing:
         return {"entries": rows, "more": len(self.entries) - len(rows)}
 
     def lines_of(self, nodes: Iterable[int]) -> list[tuple[int, int]]:
-        sources = set(map(self._recording.source, nodes))
-        return sorted({(self._numbers[source.file], source.line) for source in sources if source.file in self._numbers})
+        return sorted(filter(None, set(map(self._line_of.get, nodes))))
 
     def files(self, painter: Painter, *, context: bool = True) -> list[dict[str, Any]]:
         """Each line carries the largest gradient of its ops, and its worst finding."""

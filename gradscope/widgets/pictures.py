@@ -13,9 +13,9 @@ from gradscope.plots.scene import build_scene
 from gradscope.plots.style import FONT_SIZE, THEMES, Picture, new_figure, to_png
 from gradscope.widgets.state import Inspection
 
-_FLOW_HEIGHT, _CHECK_HEIGHT = 176, 190
+_FLOW_HEIGHT, _CHECK_HEIGHT = 182, 190
 # Around the flow plot's axes, in CSS pixels: left, bottom, right, top.
-_FLOW_MARGINS = 46, 33, 18, 26
+_FLOW_MARGINS = 46, 37, 18, 28
 
 
 def picture(figure: Figure, theme: str) -> dict[str, Any]:

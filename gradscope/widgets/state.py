@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from gradscope.checking import GradCheckConfig, GradCheckResult, check_nodes
-from gradscope.clipping.strategies import Strategy, checked_number
+from gradscope.clipping.clipper import require_strategy
+from gradscope.clipping.strategies import Strategy
 from gradscope.diagnosis import Finding, Report, diagnose
 from gradscope.errors import ArgumentError
 from gradscope.plots.measures import Gradients
 from gradscope.plots.outline import Outline, is_long
 from gradscope.plots.paint import Painter
+from gradscope.settings import checked_number
 from gradscope.tracing.context import TracerContext, checked_node_clips
 from gradscope.tracing.folding import fold
 from gradscope.tracing.folding_groups import Group, Loop
-from gradscope.tracing.replay import replay, require_trace
+from gradscope.tracing.replay import replay, require_trace, with_clipped_parameters
 
 
 class Inspection:
@@ -28,11 +30,9 @@ class Inspection:
 
     def __init__(self, t: TracerContext, baseline: TracerContext | None = None) -> None:
         require_trace(t, "gs.inspect").require_nodes()
-        if baseline is not None:
-            require_trace(baseline, "baseline=").require_backward()
         self.trace, self.baseline, self.recording, self.folding = t, baseline, t.recording, fold(t)
         gradients = Gradients.of(t, self.folding)
-        self.painter = Painter(self.folding, gradients, gradients, baseline and Gradients.of_baseline(baseline, t))
+        self.painter = Painter(self.folding, gradients, gradients, Gradients.of_baseline(baseline, t))
         self._show(Outline.readable(self.folding))
         self.color = "change" if baseline else "size"
         # Node ids, and the group that they make up if it was chosen as a whole.
@@ -47,6 +47,7 @@ class Inspection:
         self.node_clips: Mapping[Any, Strategy] = dict(t.node_clips)
         # The trace under the clips that are being tried.
         self.replayed = t
+        self._under_node_clips = t, gradients
 
     def _show(self, outline: Outline) -> None:
         self.outline, self.drawn = outline, outline.drawn()
@@ -84,7 +85,7 @@ class Inspection:
 
     def pick(self, key: str, add: bool = False) -> None:
         """A click on a drawn node or group. With `add` it joins the selection, or leaves it."""
-        group = self.drawn.group(key)
+        group = self.drawn.groups.get(key)
         if group is None and not key.isdigit():
             return  # The drawing has changed since the click.
         nodes = set(self.find(int(key)) if group is None else self.folding.members(group))
@@ -105,11 +106,11 @@ class Inspection:
 
     def toggle(self, key: str) -> None:
         """Open a drawn group, or close it. A stretch of iterations opens at the one next to that on show."""
-        group = self.drawn.group(key)
+        group = self.drawn.groups.get(key)
         if group is None:
             return
         loop_key, _, side = key.rpartition(".")
-        if group.kind == "iterations" and isinstance(loop := self.drawn.group(loop_key), Loop):
+        if group.kind == "iterations" and isinstance(loop := self.drawn.groups.get(loop_key), Loop):
             self._go_to(loop_key, loop, loop.iteration_at(group.stop - 1 if side == "before" else group.start))
         elif any(frame.key == key for frame in self.drawn.frames):
             self._show(self.outline.closing(key))
@@ -118,11 +119,10 @@ class Inspection:
 
     def current_loop(self) -> tuple[str, Loop] | None:
         """The long loop that is selected, or else the innermost around the selection, or else the largest in sight."""
-        candidates: Sequence[tuple[str, object]] = [self.group] if self.group else []
+        candidates = [self.group] if self.group else []
         if self.selection and (position := int(self.folding.positions[self.selection[0]])) >= 0:
-            candidates = [*candidates, *reversed(self.outline.around(position))]
-        in_sight = [(key, child) for key, child, *_ in (*self.drawn.boxes, *self.drawn.frames) if is_long(child)]
-        candidates = [*candidates, *sorted(in_sight, key=lambda item: -len(item[1]))]
+            candidates += reversed(self.outline.around(position))
+        candidates += sorted(self.drawn.groups.items(), key=lambda item: -len(item[1]))
         return next(((key, group) for key, group in candidates if is_long(group)), None)
 
     def followed(self, loop: Loop) -> int:
@@ -166,12 +166,20 @@ class Inspection:
     def set_clips(self, clip: Strategy | None, node_clips: Mapping[Any, Strategy] | None) -> None:
         """Replay backward under these clips. If that fails, the state stays as it was."""
         node_clips = checked_node_clips(node_clips)
-        replayed, gradients = self.trace, self.painter.recorded
-        if clip is not None or node_clips != self.trace.node_clips:
-            # Copies, so that trying a strategy teaches it nothing.
-            fresh = {key: copy.deepcopy(strategy) for key, strategy in node_clips.items()}
-            replayed = replay(self.trace, clip=copy.deepcopy(clip), node_clips=fresh)
+        # Strategies are copied, so that trying one teaches it nothing.
+        if node_clips == self.trace.node_clips:
+            replayed, gradients = self.trace, self.painter.recorded
+        elif node_clips == self.node_clips:
+            replayed, gradients = self._under_node_clips
+        else:
+            replayed = replay(self.trace, node_clips={key: copy.deepcopy(tried) for key, tried in node_clips.items()})
             gradients = Gradients.of(replayed, self.folding)
+        under_node_clips = replayed, gradients
+        if clip is not None:
+            self.trace.require_backward()
+            replayed = with_clipped_parameters(replayed, copy.deepcopy(require_strategy(clip)))
+            gradients = gradients.with_final_gradients(replayed)
+        self._under_node_clips = under_node_clips
         self.clip, self.node_clips, self.replayed = clip, node_clips, replayed
         self.painter = replace(self.painter, gradients=gradients)
         if self.color == "verdict":

@@ -110,7 +110,7 @@ def path_keys(state: Inspection, nodes: Sequence[int]) -> list[str]:
 def graph_marks(state: Inspection) -> Data:
     selected, holding = keys_of(state, state.selection)
     return {
-        "selected": [state.group[0]] if state.group and state.drawn.group(state.group[0]) else selected,
+        "selected": [state.group[0]] if state.group and state.group[0] in state.drawn.groups else selected,
         "holding": holding,
         "path": path_keys(state, state.finding.path if state.finding else ()),
         "clipped": path_keys(state, state.find(list(state.node_clips))),

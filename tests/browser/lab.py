@@ -162,3 +162,23 @@ class Notebook(Page):
     def close(self):
         self.page.evaluate("async () => { await window.jupyterapp?.shell.currentWidget?.sessionContext?.shutdown() }")
         super().close()
+
+
+def node(within, text):
+    """The drawn nodes and boxes that show some text."""
+    return within.locator("[data-node]", has_text=text)
+
+
+def open_tab(within, title):
+    within.get_by_role("tab", name=title).click()
+
+
+def drag(element, start, stop, *, down=0, steps=5):
+    """Drag along an element, between fractions of its width."""
+    element.scroll_into_view_if_needed()
+    box, mouse = element.bounding_box(), element.page.mouse
+    middle = box["y"] + box["height"] / 2
+    mouse.move(box["x"] + start * box["width"], middle)
+    mouse.down()
+    mouse.move(box["x"] + stop * box["width"], middle + down, steps=steps)
+    mouse.up()

@@ -9,7 +9,7 @@ function rank({ label, op, place }, query) {
   const name = label.toLowerCase();
   const tests = line
     ? [place.endsWith(` line ${line}`), name.includes(query)]
-    : [name === query, op === query, name.startsWith(query), `${name} ${op} ${place}`.toLowerCase().includes(query)];
+    : [name === query, op === query, name.startsWith(query), `${name} ${op}`.includes(query), place.toLowerCase().startsWith(query)];
   return tests.indexOf(true);
 }
 

@@ -17,5 +17,10 @@ export function watchTheme(element, report) {
   const restyled = new MutationObserver(look);
   resized.observe(element);
   restyled.observe(document.body, { attributes: true });
-  return () => [resized, restyled].forEach((observer) => observer.disconnect());
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  system.onchange = look;
+  return () => {
+    [resized, restyled].forEach((observer) => observer.disconnect());
+    system.onchange = null;
+  };
 }

@@ -2,8 +2,8 @@
 import { clamp } from "./dom.js";
 
 const ZOOM_RANGE = [0.05, 3];
-// The opening view shrinks a drawing no further than this, so that its labels can be read.
-const READABLE_RANGE = [0.85, 1.1];
+// A drawing opens whole if its labels can be read at that size, and otherwise at a comfortable size, to be scrolled.
+const [LEGIBLE, COMFORTABLE, LARGEST] = [0.76, 0.88, 1.1];
 const DRAG_THRESHOLD = 4;
 const SCROLL_BAR = 12;
 
@@ -25,7 +25,9 @@ export class Viewport {
   }
 
   refit() {
-    if (this.bounds) this.resize(this.automatic ? clamp(this.fittingScale(), ...READABLE_RANGE) : this.scale);
+    if (!this.bounds) return;
+    const whole = Math.min(this.fittingScale(), LARGEST);
+    this.resize(!this.automatic ? this.scale : whole >= LEGIBLE ? whole : COMFORTABLE);
   }
 
   fittingScale() {
@@ -40,7 +42,7 @@ export class Viewport {
 
   fit() {
     this.automatic = false;
-    this.resize(Math.min(this.fittingScale(), READABLE_RANGE[1]));
+    this.resize(Math.min(this.fittingScale(), LARGEST));
   }
 
   /** Zooms so that the point at `x`, `y` in the window, by default the centre, stays where it is. */
