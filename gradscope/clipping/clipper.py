@@ -47,8 +47,10 @@ def _finite_norms(gradients: Gradients) -> list[float]:
     )
 
 
-def _clip(strategy: Strategy, gradients: Gradients, *, in_place: bool) -> tuple[list[Array], ClippingResults]:
-    arrays, norms = list(gradients.arrays), _finite_norms(gradients)
+def _clip(
+    strategy: Strategy, gradients: Gradients, norms: list[float] | None = None, *, in_place: bool
+) -> tuple[list[Array], ClippingResults]:
+    arrays, norms = list(gradients.arrays), norms or _finite_norms(gradients)
     after, changed = list(norms), [False] * len(norms)
     latest, factor = None, _NO_FACTOR
     with np.errstate(all="ignore"):
@@ -115,9 +117,9 @@ class GradientClipper:
         """
         return self.clip_gathered(gather(params, weights, needs_weights=self.strategy.needs_weights))
 
-    def clip_gathered(self, gradients: Gradients) -> ClippingResults:
-        """`clip`, for gradients that are known to be distinct and writable."""
-        _, results = _clip(self.strategy, gradients, in_place=True)
+    def clip_gathered(self, gradients: Gradients, norms: list[float] | None = None) -> ClippingResults:
+        """`clip`, for gradients that are known to be distinct and writable, with their finite `norms` if known."""
+        _, results = _clip(self.strategy, gradients, norms, in_place=True)
         self.stats = self.stats.after(results)
         return results
 

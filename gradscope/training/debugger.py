@@ -189,6 +189,12 @@ class GradientDebugger:
             try:
                 with trace:
                     yield step
+            except MemoryError as error:
+                error.add_note(
+                    f"The debugger was also keeping the traces of {len(self.traces):,} earlier step(s). "
+                    "Lower its keep_traces or memory_budget; keep_traces=0 keeps only a failure's."
+                )
+                raise
             finally:
                 PASS_NON_FINITE.reset(token)
             self._finish(step, self._observer.observe(trace), self.clipper)

@@ -12,7 +12,7 @@ import numpy as np
 
 from gradscope.autograd.callstack import Call
 from gradscope.autograd.node import Inputs, Literal, Node
-from gradscope.backend import Array
+from gradscope.backend import Array, fetch
 from gradscope.tracing.context import TracerContext
 from gradscope.tracing.watch import WATCH
 from gradscope.training.observation import Place, Reading
@@ -46,7 +46,10 @@ def _spelled_out(op: str, inputs: Inputs) -> str | None:
 
 
 def _joined(arrays: Sequence[Array], axis: int | None = None) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=axis)
+    if len(arrays) == 1:
+        return arrays[0]
+    # A watch may have moved some of them to the host.
+    return np.concatenate(fetch(arrays) if len(set(map(type, arrays))) > 1 else arrays, axis=axis)
 
 
 def _gradient(trace: TracerContext, nodes: Sequence[Node]) -> Array | None:
@@ -66,7 +69,7 @@ def _describe_units(reading: Reading, function: str, nodes: Sequence[Node], axis
         reading.silent = outputs.max(axis=0) == 0
     elif function in _SATURATION and nodes[0].dtype.kind == "f":
         outputs, (low, high) = _joined([node.value for node in nodes]), _SATURATION[function]
-        reading.saturated_fraction = int(np.count_nonzero((outputs < low) | (outputs > high))) / outputs.size
+        reading.saturated_fraction = np.count_nonzero((outputs < low) | (outputs > high)) / outputs.size
 
 
 class LayerFinder:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradscope import stats
-from gradscope.backend import Array, to_host
+from gradscope.backend import Array, is_gpu_array, to_host
 
 OCTAVES = 32
 MOMENTS = ("norm", "mean", "std", "min", "max", "zero_fraction")
@@ -31,14 +31,20 @@ _UNKNOWN[[*MOMENTS, *SHARES]] = np.nan
 _SAMPLE, _LARGE, _HUGE = 512, 2048, 50_000
 
 
-def _direct_moments(flat: Array) -> tuple[float, ...] | None:
-    """The `MOMENTS` of a large array in its own precision, or None where that would overflow or cancel."""
-    norm, mean = stats.norm(flat), float(np.einsum("i->", flat)) / flat.size
-    rms = norm / math.sqrt(flat.size)
-    if not (math.isfinite(norm) and abs(mean) <= 0.99 * rms):
+def _sums(flat: Array) -> list[Array]:
+    """What `_direct_moments` needs, left on the array's device."""
+    total = flat.sum(dtype=np.float64) if is_gpu_array(flat) else np.einsum("i->", flat)
+    return [stats.sum_of_squares(flat), total, flat.min(), flat.max(), np.count_nonzero(flat == 0)]
+
+
+def _direct_moments(flat: Array, sums: Sequence[Array]) -> tuple[float, ...] | None:
+    """The `MOMENTS` of a large array from its sums, or None where those have overflowed or would cancel."""
+    squares, total, low, high, zeros = map(float, sums)
+    norm, mean = stats.norm_from(squares, flat), total / flat.size
+    rms, has_digits_to_spare = norm / math.sqrt(flat.size), is_gpu_array(flat) and flat.itemsize < 8
+    if not (math.isfinite(norm) and (abs(mean) <= 0.99 * rms or has_digits_to_spare)):
         return None
-    std = rms and rms * math.sqrt(1 - (mean / rms) ** 2)
-    return norm, mean, std, float(flat.min()), float(flat.max()), int(np.count_nonzero(flat == 0)) / flat.size
+    return norm, mean, rms and rms * math.sqrt(max(1 - (mean / rms) ** 2, 0)), low, high, zeros / flat.size
 
 
 def _sample(flat: Array, count: int = _SAMPLE) -> Array:
@@ -49,18 +55,26 @@ def _sample(flat: Array, count: int = _SAMPLE) -> Array:
     return flat[::stride]
 
 
-def update_ratio(before: Array, after: Array) -> float:
-    """The norm of a parameter's change over the norm that it had."""
-    if before is after:
-        return 0.0
+def _change_and_size(before: Array, after: Array) -> tuple[Array, Array]:
+    # On a GPU, looking at a sample would cost a wait.
+    if before.size > _HUGE and not is_gpu_array(before):
+        old, new = (_sample(x.reshape(-1), _LARGE) for x in (before, after))
+        # A sample speaks for an update of most elements, and not for one of a few rows of a table.
+        if np.count_nonzero(old != new) > old.size / 2:
+            before, after = old, new
+    return after - before, before
+
+
+def start_update_ratios(updates: Sequence[tuple[Array, Array]]) -> stats.Pending:
+    """For each parameter's value before and after, the norm of its change over the norm that it had."""
     with np.errstate(all="ignore"):
-        if before.size > _HUGE:
-            old, new = (_sample(x.reshape(-1), _LARGE) for x in (before, after))
-            # A sample speaks for an update of most elements, and not for one of a few rows of a table.
-            if np.count_nonzero(old != new) > old.size / 2:
-                before, after = old, new
-        change, size = stats.norm(after - before), stats.norm(before)
-    return change and (change / size if size else math.inf)
+        started = stats.start_norms([x for update in updates for x in _change_and_size(*update)])
+
+    def ratios(norms: list[float]) -> list[float]:
+        pairs = zip(norms[::2], norms[1::2], strict=True)
+        return [change and (change / size if size else math.inf) for change, size in pairs]
+
+    return stats.together([started], ratios)
 
 
 def _measure_pool(pieces: Sequence[NDArray[Any]], table: NDArray[Any]) -> None:
@@ -96,18 +110,28 @@ def unmeasured(arrays: Sequence[Array], norms: Sequence[float]) -> NDArray[Any]:
     return table
 
 
-def measure(arrays: Sequence[Array]) -> NDArray[Any]:
+def start_measuring(arrays: Sequence[Array]) -> stats.Pending:
     """An `ENTRY` for each array, none of them empty, with the `SHARES` unknown. Complex values count by magnitude."""
-    table = unmeasured(arrays, [math.nan] * len(arrays))
-    pieces, direct = [], {}
     with np.errstate(all="ignore"):
-        for i, x in enumerate(arrays):
-            flat = (abs(x) if x.dtype.kind == "c" else x).ravel("K")
-            if flat.size > _LARGE and flat.dtype.char in "fd" and (moments := _direct_moments(flat)):
-                direct[i], flat = moments, _sample(flat)
-            pieces.append(to_host(flat))
-        if pieces:
-            _measure_pool(pieces, table)
-    for name, values in zip(MOMENTS, zip(*direct.values(), strict=True), strict=False):
-        table[name][list(direct)] = values
-    return table
+        flats = [(abs(x) if x.dtype.kind == "c" else x).ravel("K") for x in arrays]
+        large = [i for i, x in enumerate(flats) if x.size > _LARGE and (x.dtype.char in "fd" or is_gpu_array(x))]
+        sums = [stats.Pending(_sums(flats[i])) for i in large]
+    samples = list(flats)
+    for i in large:
+        samples[i] = _sample(flats[i])
+
+    def finish(pieces: list[NDArray[Any]], *all_sums: list[Array]) -> NDArray[Any]:
+        table, direct = unmeasured(arrays, [math.nan] * len(arrays)), {}
+        with np.errstate(all="ignore"):
+            for i, its_sums in zip(large, all_sums, strict=True):
+                if moments := _direct_moments(flats[i], its_sums):
+                    direct[i] = moments
+                else:
+                    pieces[i] = to_host(flats[i])
+            if pieces:
+                _measure_pool(pieces, table)
+        for name, values in zip(MOMENTS, zip(*direct.values(), strict=True), strict=False):
+            table[name][list(direct)] = values
+        return table
+
+    return stats.together([stats.Pending(samples), *sums], finish)

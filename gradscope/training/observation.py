@@ -1,6 +1,6 @@
 """What the debugger sees of one step, in the same form whether it came from a trace or from plain arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,7 +31,7 @@ class Reading:
     weight: Array | None = None
     # For each unit, whether it was switched off for the whole batch.
     silent: Array | None = None
-    saturated_fraction: float | None = None
+    saturated_fraction: Array | None = None
     # Whether units that stay silent are lost to the network. Those of a hinge loss, say, are not.
     hidden: bool = False
 
@@ -49,6 +49,8 @@ class Observation:
     trace: TracerContext | None = None
     # Whether `.grad` still held an earlier step's gradient when this one's was added.
     accumulated: bool = False
+    # Values, perhaps on a GPU, whose sum becomes `loss` when the step's statistics come to the host.
+    loss_terms: Sequence[Array] = ()
 
 
 def with_distinct_names(readings: list[Reading]) -> list[Reading]:

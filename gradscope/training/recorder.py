@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradscope import stats
-from gradscope.backend import Array
+from gradscope.backend import Array, is_gpu_array
 from gradscope.clipping.clipper import GradientClipper
 from gradscope.clipping.results import ClippingResults
 from gradscope.diagnosis import Report
+from gradscope.training.alerts import Moment
 from gradscope.training.examiner import Examiner
 from gradscope.training.findings import FindingLog
 from gradscope.training.history import History, StepRecord
-from gradscope.training.measure import measure, unmeasured, update_ratio
+from gradscope.training.measure import start_measuring, start_update_ratios, unmeasured
 from gradscope.training.observation import Observation, Reading
 from gradscope.training.traces import KeptTraces
-from gradscope.training.trends import Moment
 
 # Above this many gradient elements, all statistics but norms and update ratios would slow a step noticeably. They are
 # then taken at every few steps, and whenever the global norm jumps or is not finite.
@@ -35,13 +35,19 @@ def _with_gradients(readings: list[Reading]) -> list[Reading]:
     return [reading for reading in readings if reading.gradient is not None and reading.gradient.size]
 
 
-def _measure(readings: list[Reading]) -> NDArray[Any]:
-    entries = measure([reading.gradient for reading in readings])
-    entries["dead_fraction"] = [
-        np.nan if r.silent is None else int(np.count_nonzero(r.silent)) / r.silent.size for r in readings
-    ]
-    entries["saturated_fraction"] = [r.saturated_fraction for r in readings]
-    return entries
+def _start_close_look(observation: Observation) -> stats.Pending:
+    """All readings that have a gradient, with what they say of units now on the host, and an entry for each."""
+    readings = _with_gradients(observation.look_closely())
+
+    def finish(entries: NDArray[Any], masks: list[Any], shares: list[Any]) -> tuple[list[Reading], NDArray[Any]]:
+        for reading, silent, share in zip(readings, masks, shares, strict=True):
+            reading.silent, reading.saturated_fraction = silent, None if share is None else float(share)
+        entries["dead_fraction"] = [np.nan if x is None else np.count_nonzero(x) / x.size for x in masks]
+        entries["saturated_fraction"] = shares
+        return readings, entries
+
+    units = [stats.Pending([r.silent for r in readings]), stats.Pending([r.saturated_fraction for r in readings])]
+    return stats.together([start_measuring([reading.gradient for reading in readings]), *units], finish)
 
 
 class Recorder:
@@ -51,39 +57,46 @@ class Recorder:
         # By parameter: its value at the latest step, and its row among that step's entries.
         self._weights: dict[str, tuple[Array, int | None]] = {}
 
-    def _deserves_a_close_look(self, gradients: list[Array], norm: float) -> bool:
-        if self.history.steps % _CLOSE_LOOK_EVERY == 0 or sum([g.size for g in gradients]) <= _SMALL_MODEL:
-            return True
-        return not norm <= 2 * self.history[-1].global_norm
-
-    def _follow_weights(self, observation: Observation, rows: dict[str, int]) -> dict[str, bool]:
+    def _follow_weights(self, observation: Observation, rows: dict[str, int]) -> stats.Pending:
         """Give the step before the size of the update that followed it, and say which parameters moved."""
-        earlier, moved = self._weights, {}
+        earlier, moved, updates = self._weights, {}, {}
         self._weights = {r.name: (r.weight, rows.get(r.name)) for r in observation.parameters if r.weight is not None}
-        ratios = self.history[-1].entries["update_ratio"] if self.history else np.empty(0)
         for name, (weight, _) in self._weights.items():
-            before, row = earlier.get(name, (None, None))
-            if before is not None and before.shape == weight.shape:
-                ratio = update_ratio(before, weight)
-                moved[name] = ratio != 0
-                if row is not None and row < len(ratios):
+            before, _ = earlier.get(name, (None, None))
+            if before is not None and before.shape == weight.shape and is_gpu_array(before) == is_gpu_array(weight):
+                moved[name] = 0.0
+                if before is not weight:
+                    updates[name] = before, weight
+
+        def finish(found: list[float]) -> dict[str, bool]:
+            moved.update(zip(updates, found, strict=True))
+            ratios = self.history[-1].entries["update_ratio"] if self.history else np.empty(0)
+            for name, ratio in moved.items():
+                if (row := earlier[name][1]) is not None and row < len(ratios):
                     ratios[row] = ratio
-        return moved
+            return {name: ratio != 0 for name, ratio in moved.items()}
+
+        return stats.together([start_update_ratios(list(updates.values()))], finish)
 
     def add(self, observation: Observation, clipper: GradientClipper | None, policy: str, *, thorough: bool) -> Outcome:
         """Record a step. `policy` is the debugger's `on_nonfinite`, and `thorough` forces the diagnosis."""
-        step, loss = self.history.steps, observation.loss
-        readings = _with_gradients(observation.parameters)
-        gradients = [reading.gradient for reading in readings]
-        norms = dict(zip([reading.name for reading in readings], stats.norms(gradients), strict=True))
-        norm = math.nan if any(map(math.isnan, norms.values())) else math.hypot(*norms.values())
-        if self._deserves_a_close_look(gradients, norm):
-            readings = _with_gradients(observation.look_closely())
-            entries = _measure(readings)
-        else:
-            entries = unmeasured(gradients, list(norms.values()))
+        step, readings = self.history.steps, _with_gradients(observation.parameters)
+        gradients, rows = [r.gradient for r in readings], {r.name: row for row, r in enumerate(readings)}
+        is_due = step % _CLOSE_LOOK_EVERY == 0 or sum([g.size for g in gradients]) <= _SMALL_MODEL
+        # Everything is started before anything is read, so that a GPU is waited for once.
+        terms, sizes, moved, close_look = stats.settle(
+            stats.Pending(observation.loss_terms),
+            stats.start_norms(gradients),
+            self._follow_weights(observation, rows),
+            _start_close_look(observation) if is_due else stats.Pending([]),
+        )
+        loss = observation.loss = sum([float(term.item()) for term in terms]) if terms else observation.loss
+        norms = dict(zip(rows, sizes, strict=True))
+        norm = math.nan if any(map(math.isnan, sizes)) else math.hypot(*sizes)
+        if not is_due and not norm <= 2 * self.history[-1].global_norm:
+            (close_look,) = stats.settle(_start_close_look(observation))
+        readings, entries = close_look or (readings, unmeasured(gradients, sizes))
         entries["series"] = [self.history.number(reading.name, reading.kind) for reading in readings]
-        moved = self._follow_weights(observation, {name: row for row, name in enumerate(norms)})
         record = StepRecord(step, math.nan if loss is None else loss, norm, norm, entries=entries)
         clipping = ClippingResults()
         if not math.isfinite(norm):
@@ -91,7 +104,10 @@ class Recorder:
             report = self._examiner.examine_failure(observation, step, thorough=thorough or policy == "raise")
         else:
             if clipper is not None:
-                clipping = clipper.clip_gathered(observation.gradients)
+                known = dict(zip(map(id, gradients), sizes, strict=True))
+                clipping = clipper.clip_gathered(
+                    observation.gradients, [known.get(id(g), 0.0) for g in observation.gradients.arrays]
+                )
                 record.clipped = any(result.was_clipped for result in clipping)
                 record.clipped_norm = clipping.clipped_norm if record.clipped else norm
                 record.threshold = clipping.threshold or math.nan

@@ -97,9 +97,9 @@ class TensorObserver:
 
         roots = [run.root for run in passes]
         is_scalar = all(root.stored.size == 1 and root.dtype.kind == "f" for root in roots)
-        loss = sum(float(root.value.item()) for root in roots) if is_scalar else None
+        terms = [root.value for root in roots] if is_scalar else []
         place = Place(roots[-1].code, roots[-1].lasti)
-        return Observation(readings, gradients, loss, place, look_closely, trace, self._was_accumulated(trace))
+        return Observation(readings, gradients, None, place, look_closely, trace, self._was_accumulated(trace), terms)
 
     def _read_parameters(self, trace: TracerContext) -> list[Reading]:
         readings, names = [], {}

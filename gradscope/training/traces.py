@@ -2,21 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from gradscope.autograd.node import Literal
+from gradscope.autograd.tape import memory_of
 from gradscope.tracing.context import TracerContext
-
-# A node, its edges and the array objects around its value and gradient.
-_BYTES_PER_NODE = 600
-
-
-def memory_of(trace: TracerContext) -> int:
-    """About how many bytes a trace keeps alive. Views and the versions of a written array count once."""
-    arrays = [node.stored for node in trace.ops]
-    # Parameters, and the copies of the batch and of other outside arrays.
-    arrays += [x.stored for inputs in trace.edges for x in inputs if not isinstance(x, Literal) and not x.inputs]
-    arrays += [getattr(g, "piece", g) for run in trace.passes for g in run.gradients.values()]
-    owners = {id(owner): owner for x in arrays for owner in [x if x.base is None else x.base]}
-    return sum([getattr(owner, "nbytes", 0) for owner in owners.values()]) + _BYTES_PER_NODE * len(trace.ops)
 
 
 @dataclass
