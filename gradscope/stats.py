@@ -17,6 +17,7 @@ SUMMARY = np.dtype([("norm", "f8"), ("rms", "f8"), ("max_abs", "f8"), ("zero_fra
 _SAFE_SQUARES = (1e-28, 1e30)
 # Arrays up to this size are measured in stacks, where NumPy's cost per call would otherwise dominate.
 _STACKED_SIZE = 4096
+_FEW_ARRAYS = 10
 _STACK_ELEMENTS = 1 << 16
 # BLAS sums float32 in float32, so long sums go in pieces.
 _DOT_ELEMENTS = 1 << 20
@@ -29,10 +30,20 @@ class Pending(NamedTuple):
     finish: Callable[[list[Array]], Any] = list
 
 
-def settle(*measurements: Pending) -> list[Any]:
+def together(measurements: Sequence[Pending], finish: Callable[..., Any]) -> Pending:
+    """One measurement, whose result is `finish` of the others' results."""
+
+    def finish_all(fetched: list[Array]) -> Any:
+        rest = iter(fetched)
+        return finish(*[each(list(islice(rest, len(needed)))) for needed, each in measurements])
+
+    return Pending([x for measurement in measurements for x in measurement.needed], finish_all)
+
+
+def settle(*measurements: Pending) -> Any:
     """The result of each measurement, for one transfer in all."""
-    fetched = iter(fetch([x for measurement in measurements for x in measurement.needed]))
-    return [finish(list(islice(fetched, len(needed)))) for needed, finish in measurements]
+    needed, finish = together(measurements, lambda *results: results)
+    return finish(fetch(needed))
 
 
 def _as_real(x: Array) -> Array:
@@ -83,12 +94,16 @@ def start_norms(arrays: Sequence[Array]) -> Pending:
     """The `norms`, with as little work for each as small ones allow."""
     if set(map(type, arrays)) - {np.ndarray}:
         return Pending([*map(sum_of_squares, arrays)], lambda sums: [*map(norm_from, map(float, sums), arrays)])
-    found = []
-    with np.errstate(all="ignore"):
-        for x in arrays:
-            flat = x.ravel("K")
-            squares = float(flat.dot(flat)) if flat.dtype.char in "fd" and flat.size <= _DOT_ELEMENTS else 0.0
-            found.append(math.sqrt(squares) if _SAFE_SQUARES[0] < squares < _SAFE_SQUARES[1] else norm(x))
+    if len(arrays) < _FEW_ARRAYS:
+        found = list(map(norm, arrays))
+    else:
+        squares = np.zeros(len(arrays))
+        with np.errstate(all="ignore"):
+            for chosen, rows in _stacks(arrays):
+                squares[chosen] = np.vecdot(rows, rows) if len(rows) > 1 else sum_of_squares(rows)
+        found = np.sqrt(squares).tolist()
+        for i in np.flatnonzero(~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1]))):
+            found[i] = norm(arrays[i])
     return Pending([], lambda _: found)
 
 

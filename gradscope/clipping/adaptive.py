@@ -15,8 +15,6 @@ from gradscope.settings import checked_count, checked_number, positive
 
 # AutoClip is exact up to this many calls. Later it keeps an even sample, so that its time and memory stay flat.
 MAX_KEPT_NORMS = 1 << 15
-# Marks a field as state, not a setting.
-_LEARNT: dict[str, Any] = {"init": False, "repr": False, "compare": False}
 
 
 def _checked_momentum(momentum: Any) -> float:
@@ -50,7 +48,7 @@ class Adaptive(_Learning):
 
     momentum: float = 0.9
     factor: float = 1.5
-    average: float = field(default_factory=float, **_LEARNT)
+    average: float = field(default_factory=float, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         self.momentum, self.factor = _checked_momentum(self.momentum), positive("factor", self.factor)
@@ -69,7 +67,7 @@ class AutoClip(_Learning):
     """Limit the global norm to a percentile of all the raw global norms so far, the present one included."""
 
     percentile: float = 10
-    norms: NormSample = field(default_factory=NormSample, **_LEARNT)
+    norms: NormSample = field(default_factory=NormSample, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         self.percentile = checked_number("percentile", self.percentile, "from 0 to 100", lambda x: 0 <= x <= 100)
@@ -89,9 +87,9 @@ class ZClip(_Learning):
     z: float = 2.5
     momentum: float = 0.97
     warmup: int = 25
-    first_norms: list[float] = field(default_factory=list, **_LEARNT)
-    mean: float = field(default_factory=float, **_LEARNT)
-    deviation: float = field(default_factory=float, **_LEARNT)
+    first_norms: list[float] = field(default_factory=list, init=False, repr=False, compare=False)
+    mean: float = field(default_factory=float, init=False, repr=False, compare=False)
+    deviation: float = field(default_factory=float, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         self.z, self.momentum = positive("z", self.z), _checked_momentum(self.momentum)

@@ -47,6 +47,7 @@ def gather(params: Any, weights: Any, *, needs_weights: bool) -> Gradients:
         raise ArgumentTypeError("clip() needs parameters or their gradients: a module, a dict or a list, not None.")
     found: dict[int, tuple[Array, Any, int, str | None]] = {}
     views = []
+    entry: tuple[Array, Any, int, str | None]
     for position, (name, item) in enumerate(zip(*_flattened(params), strict=True)):
         if isinstance(item, Tensor):
             node = item._node

@@ -11,7 +11,7 @@ from gradscope.training.history import History
 
 # In CSS pixels. The margins are around each panel: left, bottom, right, top.
 _PANEL_HEIGHT = 216
-_MARGINS = 68, 42, 18, 32
+_MARGINS = 62, 42, 28, 32
 _ROOM_FOR_NAMES = 122
 _NARROW = 760
 

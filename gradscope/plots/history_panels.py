@@ -209,7 +209,7 @@ class HeatPanel(_Panel):
             ends = power_of_ten(low), power_of_ten(high)
         for text, end in zip(self._ends, ends, strict=True):
             text.set_text(end)
-        pixels = self._colours(levels)
+        pixels: NDArray[np.float64] = self._colours(levels)
         pixels[np.isinf(grid)] = to_rgba(NON_FINITE)
         if not measure.is_share:
             pixels[grid == 0] = to_rgba(self.theme.grid)

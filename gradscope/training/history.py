@@ -225,8 +225,8 @@ class History(Sequence[StepRecord]):
         if entries.size and not 0 <= entries["series"].min() <= entries["series"].max() < len(state.kinds):
             raise ArgumentError("The history refers to gradients that it does not name.")
         tables = np.split(entries, np.cumsum(state.entries_per_step))[:-1]
-        rows = state.timeline.astype(TIMELINE).tolist()
-        history._records = [StepRecord(*(*row, table)) for row, table in zip(rows, tables, strict=True)]
+        rows: list[Any] = state.timeline.astype(TIMELINE).tolist()
+        history._records = [replace(StepRecord(*row), entries=table) for row, table in zip(rows, tables, strict=True)]
         history.norms, history.clipped_steps, history.failed_steps = (
             state.norms,
             state.clipped_steps,

@@ -23,14 +23,14 @@ class Reading:
     name: str
     kind: str
     # None for a parameter that got no gradient.
-    gradient: Array | None
+    gradient: Array
     place: Place
     # The engine's node, in a traced step.
     node: Any = None
     # A parameter's value, in an array that will not change.
     weight: Array | None = None
     # For each unit, whether it was switched off for the whole batch.
-    silent: Array | None = None
+    silent: Array = None
     saturated_fraction: Array | None = None
     # Whether units that stay silent are lost to the network. Those of a hinge loss, say, are not.
     hidden: bool = False

@@ -43,12 +43,12 @@ class DeadUnits:
             silent = reading.silent
             if silent is None or not reading.hidden:
                 continue
-            before = self._silent_since.pop(reading.name, None)
+            before = self._silent_since.get(reading.name, step)
+            earliest = np.minimum(before, step) if np.shape(before) == silent.shape else step
+            since = self._silent_since[reading.name] = np.where(silent, earliest, math.inf)
             awake_now = silent.size - int(np.count_nonzero(silent))
             if awake_now > (1 - self.SHARE) * silent.size:
                 continue
-            earliest = np.minimum(before, step) if np.shape(before) == silent.shape else step
-            since = self._silent_since[reading.name] = np.where(silent, earliest, math.inf)
             deaths = np.sort(to_host(since[since <= step - self.PATIENCE + 1]))
             dead = deaths.size
             # Where different units fire at each step, the layer is sparse, and the turn of the others may yet come.

@@ -44,7 +44,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
     def __init__(self, debugger: GradientDebugger) -> None:
         if not isinstance(debugger, GradientDebugger):
             raise ArgumentTypeError(f"A dashboard shows a GradientDebugger, not {type(debugger).__name__}.")
-        self._debugger, self._shell, self._probe = debugger, get_ipython(), _Probe()  # type: ignore[no-untyped-call]
+        self._debugger, self._shell, self._probe = debugger, get_ipython(), _Probe()
         # Steps end on the training thread, and the controls' callbacks arrive on others.
         self._lock, self._refreshing = threading.RLock(), False
         # Whether a plain loop has made a step in the cell that is running.
@@ -172,10 +172,10 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
 
     def _ipython_display_(self) -> None:
         """The widget, and then a picture that it hides. A saved notebook shows that in its place."""
-        display(self._repr_mimebundle_(), raw=True)
+        display(self._repr_mimebundle_(), raw=True)  # type: ignore[no-untyped-call]
         if self._debugger is not None:
             still = _still(self._debugger)
-            self._stills.append(display(still.pop("obj"), display_id=True, **still))
+            self._stills.append(display(still.pop("obj"), display_id=True, **still))  # type: ignore[no-untyped-call]
 
     def inspect(self, step: int) -> Inspector:
         """Open a kept step in the inspector below the plots, as the step slider does."""
@@ -221,5 +221,5 @@ def _still(debugger: GradientDebugger) -> dict[str, Any]:
 def show(debugger: GradientDebugger) -> Dashboard:
     """Display a debugger's dashboard."""
     dashboard = Dashboard(debugger)
-    display(dashboard)
+    display(dashboard)  # type: ignore[no-untyped-call]
     return dashboard

@@ -4,14 +4,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import anywidget
 import ipywidgets
 import numpy as np
+import traitlets
 
 from gradscope.clipping.strategies import GlobalNorm, Strategy
 from gradscope.display import Markup, number, tag
 from gradscope.plots.palette import decades
 from gradscope.training import GradientDebugger
 from gradscope.widgets import dashboard_markup as markup
+from gradscope.widgets.assets import script
 from gradscope.widgets.inspector import Inspector
 from gradscope.widgets.pane import button, styled
 
@@ -27,6 +30,27 @@ def row(*children: Any) -> Any:
 
 def show_if(widget: Any, shown: bool) -> None:
     widget.layout.display = None if shown else "none"
+
+
+class Slider(anywidget.AnyWidget):
+    """A slider that tells the user's moves from the kernel's.
+
+    Those of ipywidgets send back a value that the kernel set, snapped to their step, as though it had been chosen.
+    """
+
+    _esm = script("dashboard_slider.js")
+
+    label = traitlets.Unicode().tag(sync=True)
+    continuous = traitlets.Bool().tag(sync=True)
+    # Lowest, highest and step.
+    scale = traitlets.Tuple(default_value=(0, 1, 1)).tag(sync=True)
+    position = traitlets.Float().tag(sync=True)
+    # Set by the page alone: a position, and when it was chosen.
+    chosen = traitlets.Any().tag(sync=True)
+
+    def __init__(self, label: str, choose: Callable[[float], None], *, continuous: bool) -> None:
+        super().__init__(label=label, continuous=continuous)
+        self.observe(lambda change: choose(change.new[0]), "chosen")
 
 
 class RunBar:
@@ -63,8 +87,8 @@ class ClipControl:
         self._chosen: list[Strategy | None] = []
         self._suggestion = 1.0
         self._title, self._bars, self._effect = ipywidgets.HTML(), ipywidgets.HTML(), ipywidgets.HTML()
-        self.slider = ipywidgets.FloatLogSlider(1, min=-2, max=2, step=0.01, readout_format=".3g")
-        self.slider.observe(lambda change: act(lambda: self._choose(change.new)), "value")
+        # Its positions are powers of ten.
+        self.slider = Slider("Threshold", lambda power: act(lambda: self._choose(10.0**power)), continuous=True)
         self.suggest = button("Use suggestion", lambda: act(lambda: self._choose(self._suggestion)))
         self.off = button("No clipping", lambda: act(lambda: self._choose(None)))
         children = [self._title, self._bars, self.slider, self._effect, row(self.suggest, self.off)]
@@ -84,12 +108,12 @@ class ClipControl:
         if largest:
             self._suggestion = float(f"{norms.percentile(_SUGGESTED_PERCENTILE) or largest:.2g}")
             self.suggest.description = f"Use {number(self._suggestion)} ({_SUGGESTED_PERCENTILE}th percentile)"
-        self._fit_slider([norms.percentile(5), largest] if largest else [], threshold)
+        low, high = self._fit_slider([norms.percentile(5), largest] if largest else [], threshold)
         self._title.value = markup.box(
             "gd-heading", tag("b", "Clipping"), markup.box("gs-chip gs-mono", strategy or "off")
         )
-        self._bars.value = markup.distribution(norms, self.slider.min, self.slider.max, threshold)
-        self._effect.value = self._describe(threshold, deferred)
+        self._bars.value = markup.distribution(norms, low, high, threshold)
+        self._effect.value = markup.scale_ends(low, high) + self._describe(threshold, deferred)
 
     def _threshold_of(self, strategy: Strategy | None) -> float | None:
         history = self._debugger.history
@@ -97,17 +121,17 @@ class ClipControl:
         threshold = strategy.max_norm if isinstance(strategy, GlobalNorm) else latest
         return threshold if math.isfinite(threshold) else None
 
-    def _fit_slider(self, norms: list[float], threshold: float | None) -> None:
+    def _fit_slider(self, norms: list[float], threshold: float | None) -> tuple[int, int]:
         """The range follows the norms alone, so that it stays put under a drag, unless the threshold is beyond it."""
-        slider = self.slider
         low, high = decades(np.array([norm for norm in norms if norm]).clip(1e-100, 1e100))
         low -= 1
         if threshold is not None:
             low, high = min(low, math.floor(math.log10(threshold))), max(high, math.ceil(math.log10(threshold)))
-        with slider.hold_trait_notifications():
-            slider.min, slider.max = low, high
-            if float(f"{slider.value:.3g}") != threshold:
-                slider.value = threshold or 10.0**high
+        self.slider.scale, self.slider.position = (
+            (low, high, 0.01),
+            high if threshold is None else math.log10(threshold),
+        )
+        return low, high
 
     def _describe(self, threshold: float | None, deferred: bool) -> Markup:
         norms = self._debugger.history.norms
@@ -129,18 +153,23 @@ class StepPicker:
         self._debugger = debugger
         self.step: int | None = None
         self.inspector: Inspector | None = None
-        self.slider = ipywidgets.IntSlider(max=0, readout=False, continuous_update=False)
-        self.slider.observe(lambda _: act(self._open_chosen), "value")
+        self.slider = Slider("Step", lambda position: act(lambda: self._open_at(position)), continuous=False)
         self._label, self._holder = styled(ipywidgets.HTML(), "gd-step-text"), ipywidgets.VBox()
-        self.toggle = button("Inspect", lambda: act(self.close if self.inspector else self._open_chosen))
+        self.toggle = button("Inspect", lambda: act(self._toggle))
         title = ipywidgets.HTML(tag("b", "Kept traces"))
         self.widget = styled(
             ipywidgets.VBox([row(title, self.slider, self._label, self.toggle), self._holder]), "gd-steps"
         )
 
-    def _open_chosen(self) -> None:
+    def _toggle(self) -> None:
+        if self.inspector:
+            self.close()
+        else:
+            self._open_at(self.slider.position)
+
+    def _open_at(self, position: float) -> None:
         kept = list(self._debugger.traces)
-        self.open(kept[min(self.slider.value, len(kept) - 1)])
+        self.open(kept[min(int(position), len(kept) - 1)])
 
     def open(self, step: int) -> None:
         inspector = Inspector(self._debugger.trace_at(step))
@@ -162,8 +191,8 @@ class StepPicker:
         step = self.step
         if step is None:
             step = next((at for at, trace in traces.items() if trace is failure), kept[-1])
-        self.slider.max = len(kept) - 1
-        self.slider.value = kept.index(step) if step in traces else 0
+        self.slider.scale = 0, len(kept) - 1, 1
+        self.slider.position = kept.index(step) if step in traces else 0
         chip = (
             markup.box("gs-chip gs-bad", "first failure") if failure is not None and traces.get(step) is failure else ""
         )

@@ -7,6 +7,7 @@ import numpy as np
 from gradscope.clipping.sample import NormSample
 from gradscope.display import Markup, count, escape, number, tag
 from gradscope.errors import GradscopeError
+from gradscope.plots.palette import power_of_ten
 from gradscope.training import GradientDebugger
 
 _TONES = {"running": "gs-good", "training": "gs-good", "paused": "gs-warning", "failed": "gs-bad"}
@@ -28,7 +29,7 @@ def header(debugger: GradientDebugger, status: str) -> Markup:
     tiles = [
         _tile("Steps", f"{history.steps:,}"),
         _tile("Loss", number(loss)),
-        _tile("Gradient norm", number(latest and latest.global_norm)),
+        _tile("Gradient norm", number(latest.global_norm if latest else None)),
         _tile("Clipped", percent(history.clipped_steps / history.steps) if latest else "–"),
         _tile("Not finite", f"{history.failed_steps:,}", "gs-bad" * bool(history.failed_steps)),
         _tile("Findings", f"{findings:,}", "gs-warning" * bool(findings)),
@@ -73,3 +74,7 @@ def distribution(norms: NormSample, low: float, high: float, threshold: float | 
         along = min(max((math.log10(threshold) - low) / (high - low), 0), 1)
         bars.append(tag("span", style=f"left:{along:.1%}"))
     return box("gd-bars", *bars)
+
+
+def scale_ends(low: int, high: int) -> Markup:
+    return box("gd-ends gs-muted", tag("span", power_of_ten(low)), "global norm", tag("span", power_of_ten(high)))

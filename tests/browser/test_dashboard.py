@@ -25,7 +25,7 @@ def press(dashboard, name):
 
 
 def click_track(slider, along):
-    track = slider.locator(".noUi-base")
+    track = slider.locator(".gd-slider input")
     size = track.bounding_box()
     track.click(position={"x": along * size["width"], "y": size["height"] / 2}, force=True)
 
@@ -46,7 +46,12 @@ def test_every_control_acts_during_a_run(lab):
     progress = dashboard.locator(".gd-progress-text")
     expect_redrawn(dashboard, lambda: lab.run(1))
     expect(status).to_have_text("running")
-    expect_redrawn(dashboard, lambda: None)
+
+    # A threshold that moves by itself moves the slider, and that must not count as a choice.
+    lab.execute("debugger.clip = gs.Adaptive()")
+    for _ in range(2):
+        expect(clip.locator("input")).not_to_have_value(clip.locator("input").input_value())
+    assert lab.execute("print(type(debugger.clip).__name__)") == "Adaptive"
 
     click_track(clip, 0.1)
     expect(clip).to_contain_text("would clip 100% of the steps")
@@ -98,7 +103,7 @@ net.train(debugger, 1, lambda step: np.nan)"""
     expect(clip).to_contain_text("changes apply when the cell ends")
     expect_redrawn(dashboard, lambda: None)
     press(dashboard, "95th percentile")
-    expect_redrawn(dashboard, lambda: None)
+    expect(dashboard.locator(".gd-tile").first).not_to_have_text(dashboard.locator(".gd-tile").first.text_content())
     release.touch()
     expect(lab.output(1)).to_contain_text("GradientError")
     expect(lab.output(1).locator("pre").first).to_have_text("None")
@@ -110,7 +115,7 @@ net.train(debugger, 1, lambda step: np.nan)"""
     expect(steps).to_contain_text("first failure")
     press(steps, "Inspect")
     expect(steps.locator(".gs-inspector")).to_contain_text("NaN")
-    click_track(steps.locator(".widget-slider").first, 0.01)
+    click_track(steps, 0.01)
     expect(steps.locator(".gd-step-text")).to_have_text(f"step {failed - 7}")
     expect(steps.locator(".gs-inspector")).to_contain_text("No problems found")
     press(steps, "Close")

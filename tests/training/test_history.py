@@ -4,9 +4,15 @@ import numpy as np
 import pytest
 
 import gradscope as gs
+from gradscope import stats
+from gradscope.backend import to_device
 from gradscope.training import history as history_module
 from gradscope.training.history import History, StepRecord, histogram_of
-from gradscope.training.measure import measure
+from gradscope.training.measure import start_measuring
+
+
+def measure(arrays):
+    return stats.settle(start_measuring([to_device(x, gs.get_device()) for x in arrays]))[0]
 
 
 @pytest.mark.parametrize("size", [1, 50, 30_000])

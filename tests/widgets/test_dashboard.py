@@ -35,7 +35,7 @@ def text_of(widget):
 def test_the_clip_control_suggests_a_threshold_and_says_what_it_would_clip(debugger, dashboard):
     norms, control = debugger.history.timeline()["global_norm"], dashboard.clip_control
     assert debugger.clip is None
-    control.slider.value = np.median(norms)
+    control.slider.chosen = [np.log10(np.median(norms)), 0]
     assert debugger.clip.max_norm == pytest.approx(np.median(norms), rel=0.01)
     assert f"would clip {np.mean(norms > debugger.clip.max_norm):.0%}" in text_of(dashboard)
     control.suggest.click()
@@ -49,14 +49,14 @@ def test_showing_a_learning_strategy_does_not_replace_it(net, debugger, dashboar
     debugger.run(lambda i: net.backward(100.0**i), 4).wait()
     dashboard.refresh()
     assert debugger.clip is strategy
-    assert dashboard.clip_control.slider.value == debugger.history[-1].threshold
+    assert 10**dashboard.clip_control.slider.position == pytest.approx(debugger.history[-1].threshold)
 
 
 def test_the_step_slider_opens_kept_traces(debugger, dashboard):
-    dashboard.step_picker.slider.value = 2
+    dashboard.step_picker.slider.chosen = [2, 0]
     assert dashboard.step_picker.inspector.trace is debugger.trace_at(34)
     assert dashboard.inspect(-1).trace is debugger.trace_at(39)
-    assert dashboard.step_picker.slider.value == 7
+    assert dashboard.step_picker.slider.position == 7
 
 
 def test_a_loop_outside_a_notebook_is_shown_to_its_end_without_drawing_each_step(net, debugger, dashboard):
