@@ -17,22 +17,27 @@ Shape: TypeAlias = tuple[int, ...]
 
 _DEVICES = {"cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "auto": "auto"}
 _chosen_device: str | None = None
+# Empty until something is put on a GPU. Hot paths test this where a call would cost too much.
+GPU_IN_USE: set[ModuleType] = set()
 
 
 @functools.cache
 def _why_no_gpu() -> str | None:
     try:
         import cupy
-    except ImportError:
+
+        return None if cupy.is_available() else "CuPy sees no GPU. Check the NVIDIA driver and CUDA_VISIBLE_DEVICES"
+    except ModuleNotFoundError:
         return "CuPy is not installed. Install gradscope's cuda12 or cuda13 extra"
-    return None if cupy.is_available() else "CuPy sees no GPU. Check the NVIDIA driver and CUDA_VISIBLE_DEVICES"
+    except (ImportError, RuntimeError) as error:
+        return f"CuPy does not start ({error}). Install the extra that fits your driver, cuda12 or cuda13"
 
 
 def resolve_device(device: str | None) -> str:
     """Turn a user's choice, or None for the default, into "cpu" or "gpu"."""
     if device is None:
         device = _chosen_device or os.environ.get("GRADSCOPE_DEVICE") or "auto"
-    if device not in _DEVICES:
+    if not isinstance(device, str) or device not in _DEVICES:
         raise ArgumentError(f'Unknown device {device!r}. Use "cpu", "gpu" or "auto".')
     if device == "cpu":
         return "cpu"
@@ -80,6 +85,7 @@ def module_for(device: str) -> ModuleType:
     import cupy
 
     module: ModuleType = cupy
+    GPU_IN_USE.add(module)
     return module
 
 
@@ -102,7 +108,7 @@ def to_host(x: Array) -> Array:
 def fetch(arrays: Sequence[Array]) -> list[Array]:
     """The arrays, with those on the GPU brought to the host in one transfer."""
     found = list(arrays)
-    places = [i for i, x in enumerate(found) if is_gpu_array(x)]
+    places = [i for i, x in enumerate(found) if is_gpu_array(x)] if is_gpu_loaded() else []
     if places:
         # The widest come first, so that each starts at a multiple of its item size.
         places.sort(key=lambda i: -found[i].itemsize)

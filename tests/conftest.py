@@ -6,16 +6,20 @@ import pytest
 
 import gradscope as gs
 
+# The values of --gpu under which a test with each mark runs.
+RUNS_UNDER = {"cpu_only": [None], "gpu_only": ["real", "stand-in"], "stand_in_only": ["stand-in"]}
+
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", choices=["real", "stand-in"], help="put tensors on a GPU, or on the stand-in for one")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cpu_only(reason): holds for NumPy arrays alone, so --gpu leaves it out")
+    for mark, values in RUNS_UNDER.items():
+        config.addinivalue_line("markers", f"{mark}: runs only when --gpu is among {values}")
     gpu = config.getoption("--gpu")
     # Kernels and other child processes inherit this.
-    os.environ["GRADSCOPE_DEVICE"] = "gpu" if gpu == "real" else "cpu"
+    os.environ["GRADSCOPE_DEVICE"] = "cpu"
     if gpu == "stand-in":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         from tests.gpu import stand_in
@@ -25,6 +29,16 @@ def pytest_configure(config):
         gs.set_device("gpu")
 
 
-def pytest_runtest_setup(item):
-    if item.config.getoption("--gpu") and (marker := item.get_closest_marker("cpu_only")):
-        pytest.skip(*marker.args)
+def pytest_collection_modifyitems(config, items):
+    barred = {mark for mark, values in RUNS_UNDER.items() if config.getoption("--gpu") not in values}
+    left_out = {item for item in items if any(mark.name in barred for mark in item.iter_markers())}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture
+def measured():
+    """A context manager that counts the stand-in's transfers and waits."""
+    from tests.gpu.stand_in.meter import measured
+
+    return measured

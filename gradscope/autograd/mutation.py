@@ -10,9 +10,9 @@ from gradscope.autograd.handle import Handle, node_of
 from gradscope.autograd.leaves import Exposed, renew_leaf
 from gradscope.autograd.mode import MODE
 from gradscope.autograd.node import Node, WrittenNode
-from gradscope.autograd.record import as_input, mark_inner_steps, record, tape_length
+from gradscope.autograd.record import as_input, mark_inner_steps, record, refuse_mixed_devices, tape_length
 from gradscope.autograd.views import View, base_of, is_scalar, region_for
-from gradscope.backend import copy_of, device_of
+from gradscope.backend import GPU_IN_USE, copy_of, device_of
 from gradscope.errors import ArgumentError, ArgumentTypeError, AutogradError, GraphCutError
 from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM
 from gradscope.ops.sources import LEAF, cast
@@ -72,6 +72,8 @@ def write(target: Handle, index: Any, value: Any, *, add: bool = False) -> None:
         raise GraphCutError(
             f"Writing into a tensor of {base.dtype} would lose the gradient. Give the buffer a floating dtype."
         )
+    if GPU_IN_USE:
+        refuse_mixed_devices(ADD_AT if add else SETITEM, (base, source))
     written = source.value
     if type(base) is WrittenNode and base.snapshot.is_current and not base.snapshot.buffer.frozen:
         buffer = base.snapshot.buffer

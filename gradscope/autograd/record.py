@@ -11,7 +11,17 @@ from gradscope.autograd.callstack import Call, is_library_file, user_frame
 from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.mode import MODE
 from gradscope.autograd.node import NO_PARAMS, CachedInputs, Inputs, Literal, Node
-from gradscope.backend import Array, copy_of, device_of, is_array, is_gpu_array, same_bits, to_device, to_host
+from gradscope.backend import (
+    GPU_IN_USE,
+    Array,
+    copy_of,
+    device_of,
+    is_array,
+    is_gpu_array,
+    same_bits,
+    to_device,
+    to_host,
+)
 from gradscope.errors import ArgumentTypeError, DeviceError, TraceError, UnsupportedError
 from gradscope.ops.operands import as_array, has_tensor
 from gradscope.ops.registry import Op, Params
@@ -141,6 +151,8 @@ def apply(op: Op, operands: Sequence[Any], params: Params = NO_PARAMS) -> Any:
             needs_grad = op.differentiable
         inputs.append(node)
         values.append(node.value)
+    if GPU_IN_USE:
+        refuse_mixed_devices(op, inputs)
     try:
         if params:
             for keyword, param in params.items():
@@ -151,9 +163,6 @@ def apply(op: Op, operands: Sequence[Any], params: Params = NO_PARAMS) -> Any:
             value = op.forward(*values)
     except MemoryError as error:
         error.add_note(WHAT_GRAPHS_KEEP)
-        raise
-    except Exception:
-        refuse_mixed_devices(op, inputs)
         raise
     edges = tuple(inputs)
     if op.caches:

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gradscope.autograd.buffer import Snapshot
-from gradscope.autograd.node import Inputs, Node
+from gradscope.autograd.node import Inputs, Literal, Node
 from gradscope.backend import Array
 
 # Functions that replace a node's summed gradient before it flows on.
 Interceptors: TypeAlias = Mapping[Node, Callable[[Array], Array]]
+# A node, its edges and the array objects around its value and gradient.
+_BYTES_PER_NODE = 600
 
 
 def conjugated(x: Array) -> Array:
@@ -69,3 +71,13 @@ class Tape:
     def interceptors(self, upcoming: Pass) -> Interceptors:
         """What the trace wants done to gradients during a pass that is about to run."""
         return {}
+
+
+def memory_of(trace: Tape) -> int:
+    """About how many bytes a trace keeps alive. Views and the versions of a written array count once."""
+    arrays = [node.stored for node in trace.ops]
+    # Parameters, and the copies of the batch and of other outside arrays.
+    arrays += [x.stored for inputs in trace.edges for x in inputs if not isinstance(x, Literal) and not x.inputs]
+    arrays += [getattr(g, "piece", g) for run in trace.passes for g in run.gradients.values()]
+    owners = {id(owner): owner for x in arrays for owner in [x if x.base is None else x.base]}
+    return sum([getattr(owner, "nbytes", 0) for owner in owners.values()]) + _BYTES_PER_NODE * len(trace.ops)

@@ -16,7 +16,7 @@ from gradscope.autograd.handle import node_of
 from gradscope.autograd.mode import MODE, Mode
 from gradscope.autograd.node import Node as EngineNode
 from gradscope.autograd.parameters import named_tensors
-from gradscope.autograd.tape import Interceptors, Pass, Tape
+from gradscope.autograd.tape import Interceptors, Pass, Tape, memory_of
 from gradscope.backend import Array, Shape, copy_of, device_of, is_gpu_array, to_device
 from gradscope.clipping.clipper import clip_arrays, require_strategy
 from gradscope.clipping.results import ClippingResult, ClippingResults
@@ -144,7 +144,7 @@ class TracerContext(Tape):
         for run in self.passes:
             move_records(run)
         if isinstance(error, MemoryError):
-            size = sum({id(node.stored): node.stored.nbytes for node in self.ops}.values())
+            size = memory_of(self)
             error.add_note(
                 f"This trace was keeping the values of {len(self.ops):,} ops ({size / 2**20:,.1f} MiB), and keeps a "
                 "gradient for each. Trace one step on a smaller batch, and delete the traces that you are done with."

@@ -28,7 +28,8 @@ _NAMESPACES = {
     cupyx.scipy.special: scipy.special,
 }
 _COMPILED = re.compile(r"cupy\._core\.(core|_routines_\w+|_kernel|_reduction|_memory_range|raw)$")
-_SIZED_BY_DATA = {"argwhere", "nonzero", "compress", "extract", "unique", "bincount", "place"}
+# These look at their data after the kernel at which their Python code is left.
+_WAITING = {"argwhere", "nonzero", "compress", "extract", "unique", "bincount", "place", "nanmax", "nanmin"}
 _NO_DEVICE = (NeedsKernel, CUDARuntimeError)
 _LIBRARIES = "cupy_backends.cuda.libs.cublas", "cupy_backends.cuda.libs.cusolver", "cupyx.cusolver"
 
@@ -69,7 +70,7 @@ def _function(real, on_host):
                 return real(*args, **kwargs)
         except _NO_DEVICE:
             pass
-        count(waits=int(on_host.__name__ in _SIZED_BY_DATA))
+        count(waits=int(on_host.__name__ in _WAITING))
         is_solver = on_host.__module__ == "numpy.linalg"
         result = (_solver if is_solver else launch)(on_host, args, kwargs)
         return wrap(result, args[0] if args and isinstance(args[0], Array) else None)

@@ -273,14 +273,18 @@ class Array:
         return cupy.invert(self)
 
 
-def _real_signature(name):
+def compiled_signature(method):
     """A compiled method's signature, from the line of Cython that starts its docstring."""
-    header = re.match(r"\w+\.\w+\((.*)\)", getattr(REAL_ARRAY, name).__doc__)[1]
+    header = re.match(r"\w+\.\w+\((.*)\)", method.__doc__)[1]
     return inspect.signature(eval(f"lambda {re.sub(r'(int|Py_ssize_t|_ndarray_base) ', '', header)}: None"))
 
 
 def _method(name):
-    signature, reduces, is_view = _real_signature(name), name in _REDUCTIONS.split(), name in _VIEWS.split()
+    signature, reduces, is_view = (
+        compiled_signature(getattr(REAL_ARRAY, name)),
+        name in _REDUCTIONS.split(),
+        name in _VIEWS.split(),
+    )
 
     def method(self, *args, **kwargs):
         bound = signature.bind(self, *args, **kwargs).arguments

@@ -44,7 +44,9 @@ class Ufunc:
         with np.errstate(all="ignore"):
             result = np.asarray(results, dtypes[0], order="C")
             if out is None:
-                return wrap(result)
+                # The first subclass among the inputs is the result's.
+                kinds = [type(x) for x in inputs if isinstance(x, Array) and type(x) is not Array]
+                return wrap(result).view(type=kinds[0]) if kinds else wrap(result)
             np.copyto(operand(out).memory, result, casting)
         return out
 
