@@ -8,7 +8,7 @@ import numpy as np
 
 from gradscope.autograd.handle import Handle, node_of
 from gradscope.autograd.record import mark_inner_steps, numeric_array, tape_length
-from gradscope.backend import Array, Shape
+from gradscope.backend import Array, Shape, fetch
 from gradscope.errors import ArgumentError, ArgumentTypeError, IndexRangeError
 from gradscope.ops.operands import as_array, has_tensor
 from gradscope.ops.sources import cast
@@ -57,8 +57,9 @@ def indices(x: Any, noun: str) -> Array:
 
 
 def require_below(array: Array, limit: int, noun: str) -> None:
-    if array.size and (array.min() < 0 or array.max() >= limit):
-        stray = int(array.min() if array.min() < 0 else array.max())
+    low, high = fetch([array.min(), array.max()]) if array.size else (0, -1)
+    if low < 0 or high >= limit:
+        stray = int(low if low < 0 else high)
         raise IndexRangeError(f"The {noun} {stray} is out of range: there are {limit:,}, from 0 to {limit - 1:,}.")
 
 

@@ -25,6 +25,7 @@ from gradscope.nn.arguments import (
 from gradscope.nn.basic import Linear, dropout, linear
 from gradscope.nn.module import Module
 from gradscope.nn.parameter import Parameter, new_parameter
+from gradscope.ops.masking import may_hold
 from gradscope.ops.operands import is_tensor
 from gradscope.ops.sources import cast
 
@@ -55,7 +56,7 @@ def _weights(query: Array, key: Array, masks: list[Array], scale: float | None, 
     if not broadcasts_to(mask.shape, scores.shape):
         raise ArgumentError(f"A mask of shape {mask.shape} does not broadcast to scores of shape {scores.shape}.")
     sees = (value_of(mask) != -np.inf).any(-1, keepdims=True)
-    if sees.all():
+    if not may_hold(~sees):
         return dropout(softmax(scores + mask), dropout_p)
     # A query that may look at nothing, as under left padding, gets weights of zero and not 0 / 0.
     return dropout(softmax(scores + np.where(sees, mask, 0)) * sees, dropout_p)

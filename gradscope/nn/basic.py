@@ -79,11 +79,13 @@ def _padding_row(padding_idx: int | None, rows: int) -> int | None:
 def embedding(input: Any, weight: Any, padding_idx: int | None = None) -> Array:
     """The rows of `weight` at the integers in `input`. The row at `padding_idx` gets no gradient."""
     weight = floating(weight)
-    tokens = to_device(indices(input, "embedding index"), device_of(weight))
+    tokens = indices(input, "embedding index")
     require_below(tokens, len(weight), "embedding index")
     # An array index gives a copy even for a single token, where an integer would give a view of the table.
     rows, padding = weight[tokens], _padding_row(padding_idx, len(weight))
-    return rows if padding is None else np.where((tokens == padding)[..., None], value_of(weight)[padding], rows)
+    if padding is None:
+        return rows
+    return np.where(to_device(tokens == padding, device_of(weight))[..., None], value_of(weight)[padding], rows)
 
 
 class Embedding(Module):

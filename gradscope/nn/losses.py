@@ -21,6 +21,7 @@ from gradscope.nn.arguments import (
 )
 from gradscope.nn.module import Module
 from gradscope.ops import nn_losses as ops
+from gradscope.ops.masking import may_hold
 from gradscope.ops.nn_normalization import LOG_SOFTMAX
 from gradscope.ops.registry import Op
 from gradscope.ops.sources import cast
@@ -98,13 +99,13 @@ def _class_weights(weight: Any, logp: Array) -> Array:
 
 def _expected_surprise(logp: Array, shares: Array) -> Array:
     """`-sum(shares * logp)` over the classes, to which a class with no share adds nothing even if it is impossible."""
-    if (value_of(logp) == -np.inf).any():
+    if may_hold(value_of(logp) == -np.inf):
         logp = np.where((value_of(logp) == -np.inf) & (value_of(shares) == 0), 0, logp)
     return -(logp * shares).sum(1)
 
 
 def _with_labels(logp: Array, target: Any, weight: Any, ignore_index: int, reduction: str, smoothing: float) -> Array:
-    labels, classes = to_device(indices(target, "class label"), device_of(logp)), logp.shape[1]
+    labels, classes = indices(target, "class label"), logp.shape[1]
     if labels.shape != logp.shape[:1] + logp.shape[2:]:
         raise ArgumentError(
             f"Scores of shape {logp.shape} need labels of shape {logp.shape[:1] + logp.shape[2:]}, not {labels.shape}. "
@@ -113,7 +114,9 @@ def _with_labels(logp: Array, target: Any, weight: Any, ignore_index: int, reduc
         )
     counted = labels != ignore_index
     labels = labels * counted
+    # Labels from the host are checked there, with no wait for a GPU.
     require_below(labels, classes, "class label")
+    labels, counted = to_device(labels, device_of(logp)), to_device(counted, device_of(logp))
     per_class = None if weight is None else _class_weights(weight, logp)
     scale = counted.astype(np.promote_types(logp.dtype, np.float32))
     weights = scale if per_class is None else scale * per_class[labels]
