@@ -1,6 +1,7 @@
 """Optimizers with PyTorch's names, defaults and arithmetic."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
@@ -8,17 +9,20 @@ import numpy as np
 
 from gradscope import display
 from gradscope.autograd.handle import node_of
+from gradscope.autograd.leaves import owner_of
 from gradscope.autograd.mode import changed_mode
 from gradscope.autograd.parameters import named_tensors
 from gradscope.autograd.tensor import Tensor
 from gradscope.backend import Array, copy_of, is_array, to_device, to_host
 from gradscope.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from gradscope.nn.absent import explaining_absence
 from gradscope.nn.arguments import fraction, non_negative, require_shape
 from gradscope.nn.module import clear_gradients
 from gradscope.nn.parameter import assign, is_parameter
 from gradscope.settings import checked_number
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
+__getattr__ = explaining_absence("gs.optim", "SGD, Adam or AdamW, or subclass Optimizer and write step()")
 
 Group: TypeAlias = dict[str, Any]
 State: TypeAlias = dict[str, Any]
@@ -67,8 +71,7 @@ class Optimizer:
     def __init__(self, params: Any, defaults: Group) -> None:
         self.defaults = _checked(defaults)
         self.param_groups: list[Group] = []
-        # By Tensor.id, since == on tensors compares their elements.
-        self._states: dict[int, State] = {}
+        self.state: defaultdict[Tensor, State] = defaultdict(dict)
         if isinstance(params, Iterable) and not isinstance(params, Mapping | Tensor) and not is_array(params):
             params = list(params)
         grouped = isinstance(params, list) and params and all(isinstance(g, Mapping) and "params" in g for g in params)
@@ -117,9 +120,9 @@ class Optimizer:
                 loss = closure()
         for group in list(map(_checked, self.param_groups)):
             for parameter in group["params"]:
-                if (grad := parameter.grad) is not None:
+                if (owner := owner_of(parameter._node)) and (grad := owner.grad) is not None:
                     value, grad = _working(node_of(parameter).value), _working(grad)
-                    state = self._states.setdefault(parameter.id, {})
+                    state = self.state[parameter]
                     updated = self._updated(value, -grad if group.get("maximize") else grad, state, group)
                     assign(parameter, _restored(updated, parameter))
         return loss
@@ -133,8 +136,8 @@ class Optimizer:
         positions = {parameter.id: i for i, parameter in enumerate(self._parameters())}
         return {
             "state": {
-                positions[key]: {name: np.array(to_host(x)) if is_array(x) else x for name, x in state.items()}
-                for key, state in self._states.items()
+                positions[p.id]: {name: np.array(to_host(x)) if is_array(x) else x for name, x in state.items()}
+                for p, state in self.state.items()
                 if state
             },
             "param_groups": [{**g, "params": [positions[p.id] for p in g["params"]]} for g in self.param_groups],
@@ -151,10 +154,10 @@ class Optimizer:
             raise ArgumentError(f"The state dict is from another kind of optimizer than {type(self).__name__}.")
         groups = [_checked({**new, "params": old["params"]}) for new, old in zip(saved, self.param_groups, strict=True)]
         states = {
-            parameter.id: {name: _loaded(name, x, parameter) for name, x in state_dict["state"].get(i, {}).items()}
+            parameter: {name: _loaded(name, x, parameter) for name, x in state_dict["state"].get(i, {}).items()}
             for i, parameter in enumerate(parameters)
         }
-        self.param_groups, self._states = groups, states
+        self.param_groups, self.state = groups, defaultdict(dict, states)
 
     def _summaries(self) -> list[tuple[str, str]]:
         return [

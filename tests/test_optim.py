@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -125,3 +128,22 @@ def test_trains_a_model():
 def test_bad_input_names_the_remedy(call, remedy):
     with pytest.raises(gs.GradscopeError, match=remedy):
         call(parameter())
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copied_optimizer_keeps_its_running_averages(duplicate):
+    w = parameter()
+    optimizer = optim.Adam([w], lr=0.1)
+    follow(optimizer, w, GRADIENTS[:3])
+    twin, its_optimizer = duplicate((w, optimizer))
+    assert its_optimizer.state[twin]["step"] == 3
+    assert_array_equal(follow(its_optimizer, twin, GRADIENTS[3:]), follow(optimizer, w, GRADIENTS[3:]))
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "remedy"),
+    [(optim, "RMSprop", "AdamW"), (nn, "LSTM", "nn.LSTMCell"), (nn.functional, "one_hot", "np.eye")],
+)
+def test_a_missing_pytorch_name_is_told_its_replacement(module, name, remedy):
+    with pytest.raises(AttributeError, match=remedy):
+        getattr(module, name)

@@ -1,6 +1,7 @@
 """Layers, activations and losses with PyTorch's names, defaults and layouts."""
 
 from gradscope.nn import functional, init
+from gradscope.nn.absent import explaining_absence
 from gradscope.nn.activations import ELU, GELU, LeakyReLU, LogSoftmax, ReLU, Sigmoid, SiLU, Softmax, Softplus, Tanh
 from gradscope.nn.attention import MultiheadAttention
 from gradscope.nn.basic import Dropout, Embedding, Flatten, Identity, Linear
@@ -62,3 +63,4 @@ __all__ = [
     "init",
 ]  # fmt: skip
 __all__ += functional.__all__
+__getattr__ = explaining_absence("gs.nn", "NumPy calls in the forward() of your own nn.Module")

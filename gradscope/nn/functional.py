@@ -1,5 +1,6 @@
 """The layers and losses as functions, under the name that PyTorch gives them. Each is also in `gs.nn` itself."""
 
+from gradscope.nn.absent import explaining_absence
 from gradscope.nn.activations import (
     elu,
     gelu,
@@ -35,3 +36,4 @@ __all__ = [
     "max_pool1d", "max_pool2d", "mse_loss", "nll_loss", "relu", "scaled_dot_product_attention", "sigmoid", "silu",
     "softmax", "softplus", "tanh",
 ]  # fmt: skip
+__getattr__ = explaining_absence("gs.nn.functional", "NumPy calls on tensors")

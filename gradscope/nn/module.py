@@ -114,6 +114,12 @@ class Module(Tree):
             convert(tensor, device or tensor.device, dtype if recast else tensor.dtype)
         return self
 
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self) -> Self:
+        return self.to("gpu")
+
     def half(self) -> Self:
         return self.to(np.float16)
 
