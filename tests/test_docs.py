@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import gradscope as gs
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNER = r"""
@@ -36,3 +38,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\(((?:\w|\.\.)[\w./-]*\.\w+)[#)]", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_lists_every_public_name():
+    reference = (ROOT / "docs" / "api.md").read_text()
+    assert [name for name in gs.__all__ if not re.search(rf"`{name}\b", reference)] == []
