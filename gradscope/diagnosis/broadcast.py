@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from gradscope.backend import Shape
+from gradscope.backend import Array, Shape
 from gradscope.diagnosis.evidence import Evidence
 from gradscope.diagnosis.families import DISTANCES, LAYERS, MOVES, SCALINGS, SUMS, TOTALS
 from gradscope.diagnosis.reasons import is_elementwise
@@ -40,7 +40,7 @@ def _is_outer(ev: Evidence, i: int) -> bool:
 def _pairs_are_averaged(ev: Evidence, start: int, *, only_distances: bool) -> bool:
     """Whether the pairs go into the loss all alike. An intended table is masked, indexed or reduced along one axis."""
     full = ev.size(start)
-    single = ev.size(ev.operands[start][-1])
+    single = min(ev.size(j) for j in ev.operands[start][-2:])
     inside, waiting, ended = {start}, [start], False
     for i in waiting:
         for user in ev.consumers[i]:
@@ -61,11 +61,15 @@ def _pairs_are_averaged(ev: Evidence, start: int, *, only_distances: bool) -> bo
     for i in inside - {start}:
         for j in ev.operands[i]:
             if j >= 0 and j not in inside and ev.size(j) >= full and not _grew_alike(ev, j):
-                if not (compared and not ev.operands[j]):
+                if not (compared and not ev.operands[j] and _is_mask(ev.value(j))):
                     return False
             elif j >= 0 and j not in inside and ev.size(i) < full and ev.size(j) > 1 and ev.ops[i] in SUMS:
                 return False
     return ended
+
+
+def _is_mask(x: Array) -> bool:
+    return bool(((x == 0) | (x == 1)).all())
 
 
 def _grew_alike(ev: Evidence, i: int) -> bool:
@@ -89,6 +93,7 @@ def _report_outer(ev: Evidence, group: list[int], paired_with_itself: set[int]) 
     # An axis added on this very line, or a row set against a column, may be meant: only plain errors count then.
     added = sum(bool(_NEW_AXIS.search(text)) and text.count("@") == 0 for text in ev.recording.source(i).operands)
     doubtful = bool(added) or (len(first) == len(second) and ev.ops[i] != "multiply")
+    doubtful = doubtful or (ev.tracked[a] and ev.tracked[b] and ev.ops[i] == "subtract")
     if added > 1 or ((added or len(first) == len(second)) and ev.tracked[a] and ev.tracked[b]):
         return
     if _pairs_are_averaged(ev, i, only_distances=doubtful):
@@ -128,6 +133,24 @@ def _report_misaligned(ev: Evidence, group: list[int]) -> None:
         ev.report("broadcast", group, message, f"pass keepdims=True to {ev.ops[reduced]}.")
 
 
+def _report_paired_target(ev: Evidence, group: list[int]) -> None:
+    """A target that became a table of all pairs in plain NumPy, before it met a tensor."""
+    i = group[0]
+    prediction, target = sorted(ev.operands[i], key=ev.size)
+    n, table = ev.size(prediction), ev.value(target)
+    if n < 4 or table.shape != (n, n) or table.dtype.kind != "f" or ev.operands[target] or ev.tracked[target]:
+        return
+    rows, columns = table[:, :1] - table[0, 0], table[:1] - table[0, 0]
+    rounding = 100 * np.finfo(table.dtype).eps * ev.sizes["max_abs"][target]
+    separable = rows.any() and columns.any() and abs(table - table[0, 0] - rows - columns).max() <= rounding
+    if separable and _pairs_are_averaged(ev, i, only_distances=True):
+        message = (
+            f"{ev.name(target)} {table.shape} is a column plus a row, so it was broadcast before this line, and "
+            f"each element of {ev.name(prediction)} {ev.nodes[prediction].shape} is compared with {n:,} targets."
+        )
+        ev.report("broadcast", group, message, f"give the terms of {ev.name(target)} the same shape.")
+
+
 def find(ev: Evidence) -> None:
     shapes = [node.shape for node in ev.nodes]
     mixed = [
@@ -141,3 +164,4 @@ def find(ev: Evidence) -> None:
             _report_outer(ev, group, paired_with_itself)
     for group in ev.by_site(i for i in mixed if ev.ops[i] in ("subtract", "divide")):
         _report_misaligned(ev, group)
+        _report_paired_target(ev, group)

@@ -39,8 +39,8 @@ def _is_switch(ev: Evidence, i: int, j: int) -> bool:
 
 def _stuck_share(ev: Evidence, i: int, j: int) -> float:
     """The share of node `i`'s gradient that asks for a change which moving its starved operands could bring."""
-    g, out, x = np.real(ev.gradient(i)), ev.value(i), ev.value(j)
-    if _is_switch(ev, i, j) and x.shape in (out.shape, ()):
+    g, out, x = np.real(ev.trace.gradient(i)), ev.nodes[i].value, ev.nodes[j].value
+    if ev.recording.is_write(i) or (_is_switch(ev, i, j) and x.shape in (out.shape, ())):
         # The input lies beyond the bound, so the result is free to move to the other side.
         moves = [np.where(out == x, 1, out - x)]
     else:
@@ -54,8 +54,25 @@ def _stuck_share(ev: Evidence, i: int, j: int) -> float:
 
 
 def _span(ev: Evidence, j: int) -> str:
-    x = np.real(ev.value(j))
+    x = np.real(ev.nodes[j].value)
     return f"from {number(float(x.min()))} to {number(float(x.max()))}"
+
+
+def _judge_selection(ev: Evidence, group: list[int], j: int, starved: list[int]) -> None:
+    """Elements that are overwritten or never read: a fault if fixed indices do it, and chance if the data choose."""
+    i, lost = group[0], f"no gradient reaches {ev.names(starved)}"
+    overwrites = ev.ops[i] == "setitem" and j == ev.operands[i][0]
+    choosers = [i] if overwrites else ev.users(i)
+    regions = [ev.nodes[k].params.get("region") for k in choosers]
+    if choosers and all(region and not region.advanced for region in regions):
+        verb = "overwrites" if overwrites else "leaves out"
+        message = f"This index {verb} all of {ev.name(j)}, so {lost}."
+        ev.report("disconnected", choosers[:1], message, "check the index and its axis.", params=starved)
+    elif overwrites and any(out.node is ev.nodes[j] for out in ev.exits) and _stuck_share(ev, i, j) >= STUCK:
+        message = f"The mask overwrites all of {ev.name(j)}, which runs {_span(ev, j)}, so {lost}."
+        ev.report("dead", group, message, _WAKE, params=starved)
+    else:
+        ev.report("dead", group, f"The loss reads none of these elements this time, so {lost}.", params=starved)
 
 
 def _judge(ev: Evidence, group: list[int], j: int, starved: list[int]) -> None:
@@ -63,7 +80,7 @@ def _judge(ev: Evidence, group: list[int], j: int, starved: list[int]) -> None:
     lost = f"no gradient reaches {ev.names(starved)}"
     zeros = [k for k in ev.operands[i] if k >= 0 and k != j and not ev.sizes["norm"][k]]
     if ev.recording.is_write(i) or op in MOVES:
-        ev.report("dead", group, f"The loss reads none of these elements this time, so {lost}.", params=starved)
+        _judge_selection(ev, group, j, starved)
     elif op in SCALINGS | LAYERS and any(ev.norm[k] for k in zeros):
         message = f"{ev.name(zeros[0])} is 0 for now, so {lost}. That ends as soon as it moves."
         ev.report("dead", group, message, params=starved)

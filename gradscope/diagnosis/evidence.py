@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradscope import stats
+from gradscope.autograd.fitting import fit
 from gradscope.autograd.leaves import owner_of
-from gradscope.autograd.propagation import fit, pullback
+from gradscope.autograd.propagation import pullback
 from gradscope.autograd.tape import Pass, conjugated
 from gradscope.backend import Array
 from gradscope.diagnosis.findings import Finding

@@ -9,24 +9,29 @@ from gradscope.backend import to_host
 from gradscope.diagnosis.evidence import Evidence
 from gradscope.diagnosis.families import EXPONENTIALS, LINEAR, SCALINGS, SUMS
 from gradscope.diagnosis.paths import Routes, Stretch, compounding, may_compound, multipliers
-from gradscope.diagnosis.reasons import Spot
+from gradscope.diagnosis.reasons import Spot, is_elementwise
 from gradscope.display import count, number
 
 _DECADES = 3.5
 _SINGLE_GAIN = 1e4
+_TOWERING = 1e5
+
+
+def _has_target(ev: Evidence, i: int, after: set[int]) -> bool:
+    """Whether a sum sets a value from `after` against a constant of about its size."""
+    grown = max(ev.sizes["max_abs"][j] for j in ev.operands[i] if j in after)
+    pairs = zip(ev.arguments(i), ev.operands[i], strict=True)
+    return any(np.size(x) and 1e-3 * grown < np.max(abs(x)) for x, j in pairs if j < 0 or not ev.tracked[j])
 
 
 def _is_tamed(ev: Evidence, tail: list[int], decades: float) -> bool:
     """Whether large values are just the scale of the problem: a log, a norm or a target of their size follows."""
-    for j, i in pairwise(tail):
-        if ev.ops[i] in SUMS:
-            pairs = zip(ev.arguments(i), ev.operands[i], strict=True)
-            targets = [abs(x) for x, k in pairs if k < 0 or not ev.tracked[k]]
-            if any(np.max(x) > ev.sizes["max_abs"][j] * 10 ** (-decades / 2) for x in targets):
-                return True
-        elif ev.norm[j] < ev.norm[i] * 10 ** (-decades / 2) and not (ev.ops[i] in SCALINGS and ev.size(i) == 1):
-            return True  # A factor on the scalar loss tames nothing.
-    return False
+    after = ev.downstream(tail[:1])
+    if any(_has_target(ev, i, after) for i in after if ev.ops[i] in SUMS and i != tail[0] and ev.reached[i]):
+        return True
+    # A factor on the scalar loss tames nothing.
+    steps = [(j, i) for j, i in pairwise(tail) if not (ev.ops[i] in SCALINGS | SUMS and ev.size(i) == 1)]
+    return any(ev.norm[j] < ev.norm[i] * 10 ** (-decades / 2) for j, i in steps)
 
 
 def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> None:
@@ -63,10 +68,10 @@ def _leverage(ev: Evidence, p: int) -> float:
 
 
 def _report_single(ev: Evidence, route: list[int], j: int, i: int, gain: float) -> None:
-    g = abs(ev.gradient(j if ev.nodes[j].shape == ev.nodes[i].shape else i))
-    slope = abs(ev.pull(i, j, np.ones_like(ev.gradient(i)))) if g.shape == ev.nodes[j].shape else 1 / abs(ev.value(i))
-    spot = Spot(ev, i, slope >= slope.max() / 10) if g.shape == ev.nodes[j].shape else None
-    got = f" got {spot.got}{spot.where} and" if spot and spot.operands else " is close to a singularity and"
+    ones, spot = np.ones_like(ev.gradient(i)), None
+    if is_elementwise(ev, i) and (slope := ev.pull(i, j, ones)) is not None:
+        spot = Spot(ev, i, np.broadcast_to(abs(slope) >= abs(slope).max() / 10, ones.shape))
+    got = f" got {spot.got}{spot.where} and" if spot else ""
     message = (
         f"{ev.ops[i]}{got} multiplies the gradient by {number(gain)} for the size of its values. "
         f"That reaches {ev.name(route[0])}, whose gradient has norm {number(ev.norm[route[0]])}."
@@ -74,6 +79,8 @@ def _report_single(ev: Evidence, route: list[int], j: int, i: int, gain: float) 
     fix = "keep it away from the singularity: add a constant that suits the data's scale to the divisor or diagonal."
     if ev.ops[i] in EXPONENTIALS:
         fix = "bound the exponent with np.clip, or work in log space."
+    elif ev.ops[i] == "matrix_power":
+        fix = "bring the largest eigenvalue of the matrix to about 1."
     ev.report("exploding", [i], message, fix, params=route[:1], path=route[::-1])
     ev.symptoms |= ev.downstream([i]) | ev.upstream([i])
 
@@ -92,16 +99,31 @@ def _find_singularity(ev: Evidence, route: list[int]) -> None:
         _report_single(ev, route, j, i, gain)
 
 
-def _find_exponentials(ev: Evidence) -> None:
-    """An exponential in which a few elements tower over the rest, with no log or normalisation after it."""
+def _excess(ev: Evidence, i: int) -> float:
+    """How far the largest result of a steep op towers over what is normal for it."""
+    peak, op = float(ev.sizes["max_abs"][i]), ev.ops[i]
+    if op in EXPONENTIALS and peak > 1e6:
+        return peak / max(float(np.median(abs(ev.value(i)))), 1.0)
+    if op == "matrix_power":
+        return peak / max(float(ev.sizes["max_abs"][ev.operands[i][0]]), 1.0)
+    divisor = ev.operands[i][-1]
+    if op == "divide" and divisor >= 0 and ev.size(divisor) >= 4:
+        by = abs(ev.value(divisor))
+        if float(by.min()) < _TOWERING**-1 * ev.sizes["rms"][divisor] and (usual := float(np.median(abs(ev.value(i))))):
+            return min(peak / usual, float(np.median(by) / by.min()))
+    return 0.0
+
+
+def _find_towering(ev: Evidence) -> None:
+    """A few results that dwarf the rest, with no log or normalisation after them, and so own the gradient."""
     for site in ev.sites:
-        i = max(site, key=lambda k: ev.sizes["max_abs"][k]) if ev.ops[site[0]] in EXPONENTIALS else -1
-        if i < 0 or i in ev.symptoms or not 1e6 < ev.sizes["max_abs"][i] < math.inf or not ev.norm[i]:
+        i = site[int(ev.sizes["max_abs"][site].argmax())]
+        if i in ev.symptoms or not ev.norm[i] or not ev.sizes["finite"][i] or (excess := _excess(ev, i)) < _TOWERING:
             continue
-        excess = ev.sizes["max_abs"][i] / max(float(np.median(abs(ev.value(i)))), 1.0)
-        for route in Routes(ev).from_parameters([i]) if excess > 1e5 else ():
-            if not _is_tamed(ev, route, math.log10(excess)) and (params := ev.parameters_behind([i])):
-                _report_single(ev, [max(params, key=lambda p: ev.norm[p]), *route], ev.parents(i)[0], i, excess)
+        for route in Routes(ev).from_parameters([i]):
+            owns_the_loss = float(abs(ev.gradient(i) * ev.value(i)).max()) > 0.1 * abs(ev.loss)
+            if owns_the_loss and not _is_tamed(ev, route, math.log10(excess)) and (params := ev.parameters_behind([i])):
+                _report_single(ev, [max(params, key=lambda p: ev.norm[p]), *route], ev.parents(i)[-1], i, excess)
 
 
 def find(ev: Evidence) -> None:
@@ -116,4 +138,4 @@ def find(ev: Evidence) -> None:
     for p in sorted(suspects, key=lambda p: -reach[p])[:4]:
         for route in Routes(ev).from_parameters([p]):
             _find_singularity(ev, route)
-    _find_exponentials(ev)
+    _find_towering(ev)

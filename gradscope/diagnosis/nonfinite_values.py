@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gradscope.autograd.propagation import fit, pullback
+from gradscope.autograd.fitting import fit
+from gradscope.autograd.propagation import pullback
 from gradscope.backend import Array, copy_of, module_of, to_host
 from gradscope.diagnosis.evidence import Evidence
 from gradscope.diagnosis.families import MOVES

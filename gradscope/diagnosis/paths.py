@@ -1,7 +1,7 @@
 """The route that most of a parameter's gradient takes from the loss, and the gain along it."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -105,14 +105,14 @@ def compounding(ev: Evidence, route: list[int], sign: int) -> Stretch | None:
 
 def multipliers(ev: Evidence, stretch: Stretch) -> list[int]:
     """The calls of the expression that contributes most to a stretch's gain, on the line that contributes most."""
-    sites: dict[object, float] = Counter()
+    sites: dict[object, float] = defaultdict(float)
     calls = defaultdict(list)
     for j, i in pairwise(stretch.nodes):
         if ev.norm[i] and ev.norm[j]:
             sites[ev.site(i)] += math.copysign(1, stretch.decades) * (math.log(ev.norm[j]) - math.log(ev.norm[i]))
             calls[ev.site(i)].append(i)
     line_of = {site: str(ev.recording.source(nodes[0])) for site, nodes in calls.items()}
-    lines: dict[str, float] = Counter()
+    lines: dict[str, float] = defaultdict(float)
     for site, line in line_of.items():
         lines[line] += sites[site]
     return calls[max(calls, key=lambda site: (lines[line_of[site]], sites[site]))]

@@ -25,11 +25,12 @@ def _widened(x: Array) -> Array:
 
 def _relative_errors(recorded: list[Array], exact: list[Array]) -> NDArray[np.float64]:
     errors = np.array([stats.norm(a - b) / (stats.norm(b) or 1e-300) for a, b in zip(recorded, exact, strict=True)])
-    return np.nan_to_num(errors, posinf=1e300)
+    return np.asarray(np.nan_to_num(errors, posinf=1e300))
 
 
 def _exact_gradients(ev: Evidence, exact: Rerun) -> dict[int, Array]:
-    ids, totals = ev.recording.ids, {}
+    ids = ev.recording.ids
+    totals: dict[int, Array] = {}
     for run in ev.passes:
         order = [exact.twins[ids[node]] for node in run.order]
         edges = [(twin.inputs or ()) if inputs else () for twin, inputs in zip(order, run.edges, strict=True)]
@@ -87,7 +88,7 @@ def _report_value(ev: Evidence, i: int, error: float, exact: Rerun, harm: str, p
         k = calls[0]
         peak, dtype = ev.sizes["max_abs"][k], ev.nodes[k].dtype
         reason = (
-            f"This sum runs at {number(peak)}, where {dtype} has steps of {number(float(np.spacing(dtype.type(peak).real)))}, "
+            f"This sum runs at {number(peak)}, where {dtype} has steps of {number(np.spacing(dtype.type(peak).real))}, "
             f"and {len(calls):,} small terms are rounded as they are added. {ev.name(i)} ends up off by {off}."
         )
         fix = "keep the running total in a wider dtype, or add up the changes apart from the large start."
@@ -111,8 +112,8 @@ def _report_gradient(ev: Evidence, exact: Rerun, gradients: dict[int, Array], pa
         g, true = ev.gradient(j), gradients[j]
         if _relative_errors([g], [true])[0] < _WRONG_GRADIENT or not (users := ev.users(j)):
             continue
-        i, peak, tiny = users[0], float(abs(true).max()), float(np.finfo(g.dtype).tiny)
-        if peak < 4 * tiny and _untrained_loss(ev, exact) < 20 * abs(exact.loss):
+        i, peak, tiny = users[0], float(abs(true).max()), float(np.finfo(g.dtype).smallest_subnormal)
+        if stats.norm(true) < 4 * tiny * true.size**0.5 and _untrained_loss(ev, exact) < 20 * abs(exact.loss):
             reason = f"The gradient out of {ev.ops[i]} is at most {number(peak)}, which underflows {g.dtype}."
             fix = "multiply the loss by a scale such as 1024 and divide the gradients by it, or use a wider dtype."
         elif len(users) >= 64 and stats.norm(true) > 10 * ev.norm[users].max():

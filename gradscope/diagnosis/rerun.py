@@ -30,7 +30,7 @@ class Rerun:
         node, twins = self.ev.nodes[i], self.twins
         op, params = node.op, node.params
         inputs: Any = tuple(map(twins.get, self.ev.operands[i], self.ev.recording.edges[i]))
-        if type(node) is WrittenNode:
+        if self.ev.recording.is_write(i):
             base, source = inputs
             written = source.value
             ours = type(base) is WrittenNode and self.ev.operands[i][0] in twins
@@ -55,7 +55,7 @@ class Rerun:
         twin: Any = self.twins.get(i)
         if twin is None:
             return self.ev.value(i)
-        return twin.inputs[1].value if type(twin) is WrittenNode else twin.value
+        return twin.inputs[1].value if self.ev.recording.is_write(i) else twin.value
 
     @property
     def loss(self) -> float:

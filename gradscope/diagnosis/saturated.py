@@ -68,7 +68,8 @@ def _is_affine(ev: Evidence, i: int) -> bool:
 
 def _coupled_axes(ev: Evidence, gate: Gate) -> tuple[int, ...]:
     """The axes along which a gate's elements depend on each other, as in a softmax."""
-    rank, axes = len(ev.nodes[gate.start].shape), set()
+    rank = len(ev.nodes[gate.start].shape)
+    axes: set[int] = set()
     for i in gate.nodes:
         axis = ev.nodes[i].params.get("axis", ev.nodes[i].params.get("axes", ()))
         axes.update(range(rank) if axis is None else np.ravel(axis).astype(int).tolist())
@@ -157,7 +158,10 @@ def _report(ev: Evidence, found: list[Blockage], victims: list[int]) -> None:
     else:
         message += "."
         ev.symptoms |= ev.upstream(b.gate.nodes[-1] for b in found)
-    ev.report("saturated", nodes, message, fix, params=victims, path=[*gate.nodes[::-1], gate.start])
+    kinked = all(ev.ops[k] in ("absolute", "fabs", "sign") for k in curved)
+    ev.report(
+        "dead" if kinked else "saturated", nodes, message, fix, params=victims, path=[*gate.nodes[::-1], gate.start]
+    )
 
 
 def _starts(ev: Evidence) -> Iterator[list[int]]:

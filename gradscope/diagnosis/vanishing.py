@@ -67,13 +67,25 @@ def _find_single(ev: Evidence, route: list[int]) -> None:
         ev.symptoms |= ev.upstream([i])
 
 
-def _note_short_memory(ev: Evidence) -> None:
+def _stacked_weights(ev: Evidence, stretch: Stretch) -> list[int]:
+    """The weights of a stretch's layers, if each is its own slice of a parameter and so is not shared after all."""
+    on_route = set(stretch.nodes)
+    weights = [j for i in stretch.nodes[1:] if ev.ops[i] in LAYERS for j in ev.parents(i) if j not in on_route]
+    slices = [j for j in weights if ev.ops[j] == "getitem" and not ev.operands[ev.operands[j][0]]]
+    distinct = {(ev.operands[j][0], repr(ev.nodes[j].params["region"].index)) for j in slices}
+    return slices if len(distinct) >= stretch.steps - 1 else []
+
+
+def _find_in_shared_weights(ev: Evidence) -> None:
     """A loop that forgets its early steps while its shared weights learn from the late ones."""
-    site = max(ev.sites, key=len)
+    site = max(ev.sites, key=len, default=[])
     for route in Routes(ev).from_parameters([i for i in site if ev.norm[i]][:1]):
         stretch = compounding(ev, route, -1)
         if stretch and stretch.decades <= -_DECADES and ev.symptoms.isdisjoint(stretch.nodes):
             calls = multipliers(ev, stretch)
+            if layers := _stacked_weights(ev, stretch):
+                _report_compounding(ev, [*ev.parents(layers[0]), *route[route.index(stretch.nodes[0]) :]], stretch)
+                return
             message = (
                 f"{_decay(ev, stretch, calls)} Every parameter still learns from the late steps, but nothing can be "
                 "learnt from the early ones. That matters only if the task needs a long memory."
@@ -89,7 +101,7 @@ def find(ev: Evidence) -> None:
             if stretch and stretch.decades <= -_DECADES and ev.symptoms.isdisjoint(stretch.nodes[:2]):
                 _report_compounding(ev, route, stretch)
         if not ev.findings:
-            _note_short_memory(ev)
+            _find_in_shared_weights(ev)
     faint = [p for p in open_cases if 0 < ev.influence[p] < 10 * _SINGLE_GAIN * abs(ev.loss) and p not in ev.explained]
     for route in Routes(ev).from_parameters(faint):
         if ev.norm[route].all():

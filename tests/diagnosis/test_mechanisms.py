@@ -45,6 +45,31 @@ def lorenz(s):
     return s + 0.01 * np.stack([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z])
 
 
+def cross_entropy(p, y):
+    return -np.mean(y * np.log(p) + (1 - y) * np.log(1 - p))
+
+
+def overwritten(h, index):
+    h[index(h)] = 0
+    return h
+
+
+def stacked_layers(weights):
+    h = X
+    for i in range(len(weights)):
+        h = np.tanh(h @ weights[i] + 0.1)
+    return h
+
+
+def epidemic(infect, recover):
+    well, ill, loss = 1.0, 1e-7, 0
+    for day in range(80):
+        new = infect * well * ill
+        well, ill = well - new, ill + new - recover * ill
+        loss = loss + (ill - 0.2 * np.exp(-(((day - 45) / 10) ** 2))) ** 2
+    return loss
+
+
 def moments(x):
     return np.mean(x * x) - np.mean(x) ** 2
 
@@ -77,6 +102,13 @@ FAULTS = [
     ("exploding", "exp", lambda w, v: -np.mean(np.exp(X @ w @ v + 30 * (ROWS == 2)) * Y)),
     ("exploding", "inv", lambda w, v: np.sum(np.linalg.inv(w - w.detach() + np.diag([1e-9, *[1] * 7])) @ v)),
     ("exploding", "sqrt", lambda w, v: fit(np.sqrt(X @ (w - w.detach()) + np.where(X > 2, 1e-16, 1)), v)),
+    ("exploding", "divide", lambda w, v: np.mean(expit(X @ w @ v) / np.where(ROWS == 2, 1e-12, 0.2) * Y)),
+    ("exploding", "matrix_power", lambda w, v: fit(X @ np.linalg.matrix_power(4 * w, 30), v)),
+    ("dead", "setitem", lambda w, v: fit(overwritten(X @ w - 20, lambda z: z < 0), v)),
+    ("dead", "absolute", lambda w, v: fit((z := X @ w - 20) + np.abs(z), v)),
+    ("disconnected", "setitem", lambda w, v: fit(overwritten(X @ w, lambda z: slice(None)) + X, v)),
+    ("disconnected", "getitem", lambda w, v: fit(np.concatenate([X, X @ w], axis=1)[:, :8], v)),
+    ("broadcast", "subtract", lambda w, v: np.mean((X @ w @ v[:, None] - (Y + X[:, :1])) ** 2)),
     ("vanishing", "expit", lambda w, v: fit(repeat(lambda h: expit(h @ SQUARE / 3), X @ w, 14), v)),
     ("vanishing", "multiply", lambda w, v: fit(X + np.tanh(X @ w) * 1e-10, v)),
     ("vanishing", "multiply", lambda w, v: fit(repeat(lambda h: h * 0.1 + 1, (X @ w).astype(F32), 80), v)),
@@ -105,7 +137,7 @@ FAULTS = [
     ("disconnected", "leaf", lambda w, v: fit(X, v) + sum(np.sum(p**2) for p in (w, v))),
     ("broadcast", "subtract", lambda w, v: np.mean((X @ w @ v - Y[:, None]) ** 2)),
     ("broadcast", "multiply", lambda w, v: np.mean(np.maximum(0, 1 - np.sign(Y) * (X @ w @ v[:, None])))),
-    ("broadcast", "multiply", lambda w, v: -np.mean((Y > 0) * np.log(p := expit(X @ w @ v[:, None])) + (Y <= 0) * np.log(1 - p))),
+    ("broadcast", "multiply", lambda w, v: cross_entropy(expit(X @ w @ v[:, None]), Y > 0)),
     ("broadcast", "multiply", lambda w, v: np.mean(np.logaddexp(0, z := X @ w @ v[:, None]) - Y.reshape(1, 16) * z)),
     ("broadcast", "divide", lambda w, v: np.sum((e := np.exp(SQUARE @ w)) / e.sum(axis=1) @ v)),
     ("precision", "subtract", lambda w, v: moments(X.astype(F32) @ w @ v + 3e4), F32),
@@ -114,6 +146,9 @@ FAULTS = [
 ]  # fmt: skip
 
 HEALTHY = [
+    lambda w, v: epidemic(0.5 + w[0, 0] / 99, 0.1 + v[0] / 99),
+    lambda w, v: np.mean(expit(X[:8] @ w @ v[:, None] - X[8:] @ w @ v)),
+    lambda w, v: np.mean(np.abs(ROWS[:, None] / 16 - ((e := Y - X @ w @ v[:, None]) < 0)) * np.abs(e)),
     lambda w, v: fit(ROUND_THROUGH(4 * X @ w), v),
     lambda w, v: fit(SCALED_SIGN(X @ w), v),
     lambda w, v: fit(REVERSED(X @ w), v),
@@ -129,7 +164,7 @@ HEALTHY = [
     lambda w, v: fit(np.exp(X @ w / 9 - 25) * 1e11, v),
     lambda w, v: fit(nn.softmax(X @ w - 1e9 * (np.arange(8) > 1)), v),
     lambda w, v: fit(X @ w * 1e-15 * 1e15, v),
-    lambda w, v: -np.sum(np.log(repeat(lambda a: a @ softmax(SQUARE) * softmax(V) / 9, softmax(X @ w + v), 40).sum(axis=1))),
+    lambda w, v: -np.sum(np.log(repeat(lambda a: a @ softmax(W) * softmax(V) / 9, softmax(X @ w + v), 40).sum(1))),
     lambda w, v: np.mean((np.log(repeat(lambda n: n * 1.5, np.exp(X @ w @ v), 60)) - 24) ** 2),
     lambda w, v: np.mean((repeat(lambda n: n * 1.5, np.exp(X @ w @ v), 40) / 1e7 - 1) ** 2),
     lambda w, v: np.mean((repeat(lambda n: n * 0.5, X @ w @ v, 40) * 1e12 - Y) ** 2),
@@ -163,6 +198,13 @@ def test_fault(fault):
     (finding,) = gs.diagnose(t)
     assert finding.kind == kind, finding
     assert op in (None, t.node(finding.node).op), finding
+
+
+def test_slices_of_one_parameter_are_layers_of_their_own():
+    weights = gs.tensor(np.random.default_rng(1).normal(size=(12, 8, 8)) / 20, requires_grad=True)
+    with gs.trace({"weights": weights}) as t:
+        fit(stacked_layers(weights), V).backward()
+    assert [(finding.kind, finding.param) for finding in gs.diagnose(t)] == [("vanishing", "weights")]
 
 
 @pytest.mark.parametrize("dtype", [np.float64, F32])
