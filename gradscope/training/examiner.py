@@ -30,9 +30,9 @@ def _as_finding(alert: Alert, observation: Observation) -> Finding:
 
 def _non_finite_alert(observation: Observation, step: int) -> Alert:
     """What can be said of a non-finite gradient or loss with no help from a trace."""
-    fix = "Check that step's inputs, and the learning rate. To find the line, run it on tensors under gs.trace."
+    fix = "check that step's inputs, and the learning rate. To find the line, run it on tensors under gs.trace."
     if observation.trace is not None:
-        fix = "Look for what wrote to .grad, and clear it after a failed step: it adds up until zero_grad()."
+        fix = "look for what wrote to .grad, and clear it after a failed step: it adds up until zero_grad()."
     for kind, test, word in (("nan_gradient", np.isnan, "NaN"), ("inf_gradient", np.isinf, "infinite")):
         for reading in observation.parameters:
             if reading.gradient is not None and (bad := int(np.count_nonzero(test(reading.gradient)))):
@@ -40,10 +40,10 @@ def _non_finite_alert(observation: Observation, step: int) -> Alert:
                 return Alert(kind, step, message, fix, reading.name)
     if observation.loss is None or math.isfinite(observation.loss):
         return Alert(
-            "inf_gradient", step, "The global norm is beyond the range of float64.", "Lower the learning rate."
+            "inf_gradient", step, "The global norm is beyond the range of float64.", "lower the learning rate."
         )
     kind = "nan_forward" if math.isnan(observation.loss) else "inf_forward"
-    return Alert(kind, step, f"The loss is {observation.loss}.", "Look for a log of 0 or an overflow in the loss.")
+    return Alert(kind, step, f"The loss is {observation.loss}.", "look for a log of 0 or an overflow in the loss.")
 
 
 class Examiner:

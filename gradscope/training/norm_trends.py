@@ -48,7 +48,7 @@ class Spikes:
                 now.record.step,
                 f"The global gradient norm jumped from about {number(usual)} to {number(norm)}, a factor of "
                 f"{number(norm / usual)}. The largest part is in {largest}.",
-                "Look at that step's batch for outliers or wrong labels. Clipping with gs.ZClip() limits the harm.",
+                "look at that step's batch for outliers or wrong labels. Clipping with gs.ZClip() limits the harm.",
                 largest,
             )
             return
@@ -81,7 +81,7 @@ class Divergence:
                 now.record.step - self._streak + 1,
                 f"The loss began at {number(first[0])}, has been over {self.FACTOR} times that for {self.PATIENCE} "
                 f"steps, and is now {number(loss)}.",
-                "Lower the learning rate, or clip with gs.GlobalNorm. Check that the update subtracts the gradient.",
+                "lower the learning rate, or clip with gs.GlobalNorm. Check that the update subtracts the gradient.",
             )
 
 
@@ -125,12 +125,12 @@ class Drift:
                 "exploding",
                 since - self.WINDOW + 1,
                 f"The global gradient norm has grown {change}, most of it in {now.largest().name}.",
-                "Lower the learning rate, or clip with gs.GlobalNorm.",
+                "lower the learning rate, or clip with gs.GlobalNorm.",
                 now.largest().name,
             )
         elif level < first / self.DECAY and not (is_learning and abs(progress) > 0.01):
             stalled = ", although the loss has not improved." if losses else "."
-            fix = "Look for saturated or dead units, and for weight decay that outweighs the loss."
+            fix = "look for saturated or dead units, and for weight decay that outweighs the loss."
             hint = "" if losses else " If the run has simply converged, pass loss= to record() and this goes away."
             yield Alert("vanishing", since, f"The global gradient norm has shrunk {change}{stalled}", fix + hint)
         elif level > first / 10:
@@ -150,7 +150,7 @@ class Drift:
                 now.record.step,
                 f"The gradient norm of {reading.name} has shrunk from {number(first)} at the start of the run to "
                 f"{number(level)}, while the global norm is still {number(now.record.global_norm)}.",
-                "Look for saturated units or shrinking weights between it and the loss. Skip connections and "
+                "look for saturated units or shrinking weights between it and the loss. Skip connections and "
                 "normalisation keep that path open.",
                 reading.name,
                 reading,
@@ -181,7 +181,7 @@ class Overclipping:
                     f"{now.strategy!r} clipped {sum(recent)} of the last {steps} steps, the latest from "
                     f"{number(record.global_norm)} to {number(record.clipped_norm)}. It is setting the step size, "
                     "not catching outliers.",
-                    "Raise the threshold to about the 95th percentile of the norms, which the dashboard shows, and "
+                    "raise the threshold to about the 95th percentile of the norms, which the dashboard shows, and "
                     "lower the learning rate to match.",
                 )
                 return

@@ -67,7 +67,7 @@ class DeadUnits:
                 step - self.PATIENCE + 1,
                 f"{share:.0%} of the {np.size(reading.silent):,} units of {reading.name} {state} for {self.PATIENCE} "
                 "steps in a row. They pass no gradient, so nothing can revive them.",
-                "Lower the learning rate, look for a large negative bias, or use a leaky ReLU.",
+                "lower the learning rate, look for a large negative bias, or use a leaky ReLU.",
                 reading.name if reading.kind == "parameter" else None,
                 reading,
             )
@@ -104,7 +104,7 @@ class Frozen:
                 "frozen",
                 self._since[stuck[0]],
                 f"No update has changed {_listed(stuck)}, although gradients have arrived for {patience} steps.",
-                "Hand every parameter to the optimizer, and check that the learning rate is large enough to register "
+                "hand every parameter to the optimizer, and check that the learning rate is large enough to register "
                 "in its dtype. To freeze one on purpose, set requires_grad = False.",
                 stuck[0],
                 next(reading for reading in now.observation.parameters if reading.name == stuck[0]),
@@ -127,7 +127,7 @@ class CutOff:
                 "disconnected",
                 self._since[lost[0].name],
                 f"No gradient has reached {_listed([reading.name for reading in lost])} for {self.PATIENCE} steps.",
-                "Look for a .detach(), or a branch that is no longer taken. To freeze a parameter on purpose, set "
+                "look for a .detach(), or a branch that is no longer taken. To freeze a parameter on purpose, set "
                 "requires_grad = False.",
                 lost[0].name,
                 lost[0],
@@ -154,5 +154,5 @@ class NotZeroed:
                 self._since,
                 "The parameters are updated, but their .grad is not cleared, so each step's gradient is added to "
                 "all the earlier ones.",
-                "Call optimizer.zero_grad(), or zero_grad() on each parameter, after every update.",
+                "call optimizer.zero_grad(), or zero_grad() on each parameter, after every update.",
             )

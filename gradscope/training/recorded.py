@@ -48,7 +48,8 @@ def _copied_weights(weights: Any, arrays: Mapping[str, Array]) -> dict[str, Arra
     copies = {}
     for name, weight in named_leaves(weights):
         if name in arrays:
-            value = weight.numpy() if isinstance(weight, Tensor) else weight
+            # Tensors, ours and PyTorch's, give up their values only once detached.
+            value = weight.detach() if hasattr(weight, "detach") else weight
             copies[name] = copy_of(to_device(value, device_of(arrays[name])))
             if copies[name].shape != arrays[name].shape:
                 raise ArgumentError(
