@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
@@ -18,6 +19,7 @@ from gradscope.tracing.replay import require_trace
 
 # More points than this are drawn as the least and greatest of each stretch, so that no spike is lost.
 MAX_POINTS = 800
+_BAND_STRETCHES = 150
 _TICK_PIXELS = 62
 # Matplotlib's logarithmic axis overflows beyond this power of ten.
 _MAX_DECADE = 290
@@ -26,13 +28,18 @@ _Floats = NDArray[np.float64]
 _Ids = NDArray[np.intp]
 
 
+def _in_stretches(y: _Floats, count: int) -> _Floats:
+    """At most `count` rows of equal length. The last is filled up with the last value."""
+    width = math.ceil(len(y) / count)
+    return np.pad(y, (0, -len(y) % width), mode="edge").reshape(-1, width)
+
+
 def thinned(x: _Ids, y: _Floats, limit: int = MAX_POINTS) -> tuple[_Ids, _Floats]:
     """At most `limit` of the points, with the extremes of each stretch among them."""
     if len(x) <= limit:
         return x, y
-    width = math.ceil(2 * len(x) / limit)
-    rows = np.pad(y, (0, -len(y) % width), mode="edge").reshape(-1, width)
-    offsets = np.arange(len(rows)) * width
+    rows = _in_stretches(y, limit // 2)
+    offsets = np.arange(len(rows)) * rows.shape[1]
     kept = np.unique(np.minimum([offsets + rows.argmin(axis=1), offsets + rows.argmax(axis=1)], len(x) - 1))
     return x[kept], y[kept]
 
@@ -76,8 +83,8 @@ class FlowPlot:
 
         dots = {"marker": "o", "markersize": 2.6 if len(self._ops) <= 120 else 0, "markeredgewidth": 0}
         diamonds = {"linestyle": "", "marker": "D", "markersize": 3.8 if len(leaves) <= 60 else 2.2}
-        # These two sit on the axes' edges, since a logarithmic scale has no place for them.
-        edge = {"linestyle": "", "transform": ax.get_xaxis_transform(), "clip_on": False, "markersize": 4, "zorder": 4}
+        # These two sit at the axes' edges, since a logarithmic scale has no place for them.
+        edge = {"linestyle": "", "transform": ax.get_xaxis_transform(), "markersize": 4, "zorder": 4}
         styles: dict[str, dict[str, Any]] = {
             "earlier ops": {"color": theme.muted, "linewidth": 1, "alpha": 0.55, **dots},
             "earlier parameters": {
@@ -93,6 +100,12 @@ class FlowPlot:
             "NaN or inf": {"color": theme.bad, "marker": "x", "markeredgewidth": 1.2, **edge},
         }
         self._lines = {name: ax.plot([], [], **style)[0] for name, style in styles.items()}
+        self._bands = {
+            name: PolyCollection([], color=styles[name]["color"], alpha=0.22, linewidth=0.5)
+            for name in ("earlier ops", "ops")
+        }
+        for band in self._bands.values():
+            ax.add_collection(band, autolim=False)
         self._message = ax.text(
             0.5, 0.5, "", transform=ax.transAxes, ha="center", va="center", color=theme.muted, fontsize=FONT_SIZE + 1
         )
@@ -108,13 +121,23 @@ class FlowPlot:
         self._legend_of: list[str] = []
 
     def _set(self, name: str, nodes: _Ids, gradients: Gradients | None) -> None:
+        if name in self._bands:
+            self._bands[name].set_verts([])
         if gradients is None:
             self._lines[name].set_data([], [])
             return
         norms = gradients.norms[nodes]
         shown = gradients.plottable[nodes]
         limited = np.clip(norms[shown], 10.0**-_MAX_DECADE, 10.0**_MAX_DECADE)
-        self._lines[name].set_data(*thinned(self._folding.positions[nodes[shown]], limited))
+        x = self._folding.positions[nodes[shown]]
+        if name not in self._bands or len(x) <= MAX_POINTS:
+            self._lines[name].set_data(*thinned(x, limited))
+            return
+        # A line through so many ops would be a blot: draw their median, in a band from the least to the greatest.
+        rows = np.sort(_in_stretches(limited, _BAND_STRETCHES))
+        x = np.append(x[:: rows.shape[1]][:-1], x[-1])
+        self._lines[name].set_data(x, rows[:, rows.shape[1] // 2])
+        self._bands[name].set_verts([np.column_stack([[*x, *x[::-1]], [*rows[:, 0], *rows[::-1, -1]]])])
 
     def _mark(self, name: str, where: NDArray[np.bool_], height: float) -> None:
         positions = self._folding.positions[where]

@@ -28,6 +28,8 @@ class Cell(NamedTuple):
     height: float
     side_width: float = 0
     side_height: float = 0
+    # How much the box adds to the depth of a path: the number of ops folded into it.
+    depth: int = 1
 
 
 class Span(NamedTuple):
@@ -79,11 +81,11 @@ def _between(above: int, below: int) -> int:
     return (1 << below) - (1 << above + 1)
 
 
-def _columns(inputs: Sequence[list[int]], rows: Sequence[int]) -> list[int]:
+def _columns(cells: Sequence[Cell], inputs: Sequence[list[int]], rows: Sequence[int]) -> list[int]:
     """Split the graph into paths, deepest first, and give each the leftmost column that is free in its rows."""
     depths: list[int] = []
-    for tails in inputs:
-        depths.append(max((depths[tail] + 1 for tail in tails), default=0))
+    for cell, tails in zip(cells, inputs, strict=True):
+        depths.append(cell.depth + max((depths[tail] for tail in tails), default=0))
     columns = [-1] * len(rows)
     taken: list[int] = []
     for end in sorted(range(len(rows)), key=lambda box: (-depths[box], -box)):
@@ -171,7 +173,7 @@ def lay_out(cells: Sequence[Cell], edges: Sequence[Edge], spans: Sequence[Span] 
     for tail, head in edges:
         inputs[head].append(tail)
     rows = _rows(len(cells), inputs, spans)
-    columns = _columns(inputs, rows)
+    columns = _columns(cells, inputs, rows)
     wide, lanes, track_of = _tracks(edges, rows, columns)
     widths = _place_across(cells, columns, wide, lanes)
 

@@ -173,8 +173,9 @@ def build_scene(painter: Painter, drawn: Drawn) -> dict[str, Any]:
             box["height"],
             max((stub["width"] + _STUB_REACH for stub in side), default=0),
             len(side) * (_STUB_HEIGHT + _STUB_GAP) - _STUB_GAP,
+            len(members),
         )
-        for box, side in zip(boxes, sides, strict=True)
+        for box, side, members in zip(boxes, sides, wiring.members, strict=True)
     ]
     titles = [_frame(frame) for frame in drawn.frames]
     spans = [Span(f.first, f.stop, title["titleWidth"] + 8) for f, title in zip(drawn.frames, titles, strict=True)]

@@ -77,7 +77,6 @@ def summarize_array(array: Array) -> dict[str, Any]:
             spread = {"mean": float(scaled.mean()) * unit, "std": float(scaled.std()) * unit, "min": low, "max": high}
             rows += [(name, number(value)) for name, value in spread.items()]
             summary["histogram"] = _histogram(finite, low, high)
-        rows.append(("zeros", f"{int(np.count_nonzero(x == 0)) / x.size:.0%}"))
     nans = int(np.count_nonzero(np.isnan(x))) if finite.size < x.size else 0
     problems = [f"{n:,} {what}" for n, what in ((nans, "NaN"), (x.size - finite.size - nans, "inf")) if n]
     return summary | {"stats": rows, "problems": ", ".join(problems)}

@@ -1,7 +1,7 @@
 """The Clip tab: a threshold for the selected nodes and one for the parameters, and what they do."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from gradscope.widgets.state import Inspection
 
 
 class _Choice(NamedTuple):
-    make: Callable[[float], Strategy]
+    make: Callable[..., Strategy]
     # The setting that the slider moves, and its range in powers of ten unless that follows the gradients.
     setting: str
     decades: tuple[float, float] | None = None
@@ -28,13 +28,13 @@ class _Choice(NamedTuple):
 _CHOICES = {
     "GlobalNorm": _Choice(GlobalNorm, "max_norm"),
     "PerTensorNorm": _Choice(PerTensorNorm, "max_norm"),
-    "ValueClip": _Choice(lambda limit: ValueClip(-limit, limit), "max"),
+    "ValueClip": _Choice(lambda max: ValueClip(-max, max), "max"),
     "UnitwiseClip": _Choice(UnitwiseClip, "ratio", (-5, 1)),
-    "Adaptive": _Choice(lambda factor: Adaptive(factor=factor), "factor", (-0.5, 1)),
+    "Adaptive": _Choice(Adaptive, "factor", (-0.5, 1)),
     "AutoClip": _Choice(AutoClip, "percentile", (0, 2)),
     "ZClip": _Choice(ZClip, "z", (-0.5, 1)),
 }
-_DECADES_BELOW = 4
+_DECADES_BELOW, _STEP = 4, 0.02
 _MAX_DECADE = 300
 
 
@@ -45,34 +45,50 @@ class _Threshold:
         self._apply, self._following, self._active = apply, False, False
         self.title = styled(ipywidgets.Label(title), "gs-threshold-title")
         self._strategy = ipywidgets.Dropdown(options=list(_CHOICES), tooltip=f"The strategy for: {title.lower()}")
-        self._slider = ipywidgets.FloatLogSlider(step=0.02, readout_format=".3g")
+        self._slider = ipywidgets.FloatLogSlider(step=_STEP, readout_format=".3g")
         self._off = button("Off", lambda: apply(None))
         self._strategy.observe(self._changed, "value")
         self._slider.observe(self._changed, "value")
         self._norm = 1.0
+        self._sent: deque[float] = deque(maxlen=64)
         self.widget = styled(ipywidgets.Box([self.title, self._strategy, self._slider, self._off]), "gs-threshold")
 
     def _changed(self, change: Any) -> None:
-        if self._following:
+        if self._following or (change.owner is self._slider and self._is_echo(change.new)):
             return
         if change.owner is self._strategy:
             same_scale = _CHOICES[change.old].decades is _CHOICES[change.new].decades is None
             self._set_slider(self._slider.value if self._active and same_scale else None)
+        else:
+            self._sent.clear()
         if self._active or change.owner is self._slider:
             self._apply(self._chosen())
 
+    def _is_echo(self, value: float) -> bool:
+        """The page sends back a value that Python set if its own arithmetic rounds it differently. That is no drag."""
+        echoed = [sent for sent in self._sent if sent != value and math.isclose(sent, value, rel_tol=1e-4)]
+        if echoed and echoed[-1] != self._sent[-1]:
+            self._set_slider(self._sent[-1])
+        return bool(echoed)
+
     def _chosen(self) -> Strategy:
-        return _CHOICES[self._strategy.value].make(float(f"{self._slider.value:.3g}"))
+        choice = _CHOICES[self._strategy.value]
+        return choice.make(**{choice.setting: float(f"{self._slider.value:.3g}")})
 
     def _set_slider(self, value: float | None) -> None:
         choice, top = _CHOICES[self._strategy.value], math.ceil(math.log10(self._norm) + 0.01)
         low, high = choice.decades or (top - _DECADES_BELOW, top)
         if value is not None:
             value = min(max(value, 10.0**-_MAX_DECADE), 10.0**_MAX_DECADE)
-            low, high = min(low, math.log10(value)), max(high, math.log10(value))
+            # The range grows to hold the value, and shifts so that the value is on a step.
+            exponent = math.log10(value)
+            low, high = exponent - _STEP * max(0, round((exponent - low) / _STEP)), max(high, exponent)
+        value = value or 10.0**high
+        if not self._sent or value != self._sent[-1]:
+            self._sent.append(value)
         self._following = True
-        with self._slider.hold_trait_notifications():
-            self._slider.min, self._slider.max, self._slider.value = low, high, value or 10.0**high
+        with self._slider.hold_sync(), self._slider.hold_trait_notifications():
+            self._slider.min, self._slider.max, self._slider.value = low, high, value
             self._slider.description = choice.setting
         self._following = False
 

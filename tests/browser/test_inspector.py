@@ -201,6 +201,20 @@ def test_dragging_skips_stale_thresholds(inspect, shared):
     assert int(shared.execute("print(len(passes))")) < 15
 
 
+def test_only_a_drag_changes_a_threshold(inspect, shared):
+    inspector = inspect("mlp()")
+    open_tab(inspector, "Clip")
+    shared.execute("v.clip = gs.ZClip(); v.selection = 'h'; v.clip = gs.GlobalNorm(0.12345); v.selection = 'W1'")
+    expect(inspector.locator(".gs-on-nodes")).to_contain_text("W1")
+    node(inspector, "loss").click()
+    expect(inspector.locator(".gs-on-nodes")).to_contain_text("loss")
+    assert shared.execute("print(v.clip, v.node_clips)") == "GlobalNorm(max_norm=0.12345) {}"
+    shared.execute("v.clip = gs.ValueClip(-0.3, 0.7); v.clip = None")
+    node(inspector, "W2").click()
+    expect(inspector.locator(".gs-on-nodes")).to_contain_text("W2")
+    assert shared.execute("print(v.clip, v.node_clips)") == "None {}"
+
+
 def test_two_inspectors_are_apart_and_a_rerun_frees_the_trace(inspect, shared):
     first = inspect("mlp()")
     shared.execute("other = gs.inspect(mlp(wrong_tanh()), baseline=mlp()); alive = weakref.ref(v.trace)")

@@ -32,6 +32,15 @@ def test_awkward_traces_draw_without_a_warning(plot, name):
     assert to_png(getattr(gs, plot)(AWKWARD_TRACES[name]())).startswith(b"\x89PNG")
 
 
+@pytest.mark.filterwarnings("error")
+def test_plots_leave_room_in_a_constrained_grid():
+    figure = Figure(layout="constrained")
+    axes = figure.subplots(1, 3)
+    gs.plot_graph(programs.mlp(), ax=axes[0])
+    to_png(gs.plot_flow(programs.mlp(), ax=axes[2]))
+    assert axes[2].get_position().width > 0.15
+
+
 @pytest.mark.parametrize("plot", ["plot_flow", "plot_graph"])
 def test_given_axes_are_drawn_on_and_bad_input_is_refused(plot):
     plot, figure = getattr(gs, plot), Figure()
@@ -64,6 +73,13 @@ def test_thinning_keeps_a_lone_spike_and_dip():
     x, kept = thinned(np.arange(len(y)), y)
     assert len(x) <= MAX_POINTS
     assert (x[kept.argmax()], x[kept.argmin()]) == (777, 100_000)
+
+
+def test_a_long_flow_is_a_band_that_reaches_its_extremes():
+    t = programs.rnn(400)
+    norms = [node.grad_norm for node in t.nodes() if node.inputs]
+    heights = gs.plot_flow(t).axes[0].collections[-1].get_paths()[0].vertices[:, 1]
+    assert (heights.min(), heights.max()) == pytest.approx((min(norms), max(norms)))
 
 
 def test_an_unknown_colouring_is_refused():

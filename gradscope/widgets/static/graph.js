@@ -88,7 +88,7 @@ class Graph {
     const [chosen, onPath] = [new Set(selected), new Set(path)];
     for (const { edge, element } of this.edges) {
       element.classList.toggle("gs-selected", chosen.has(edge.tail) || chosen.has(edge.head));
-      element.classList.toggle("gs-on-path", onPath.has(edge.tail) && onPath.has(edge.head));
+      element.classList.toggle("gs-on-path", edge.tail !== edge.head && onPath.has(edge.tail) && onPath.has(edge.head));
     }
     this.loop.show(loop);
     const changed = String(selected) !== String(this.selected);
