@@ -11,9 +11,9 @@ import scipy.special
 from numpy.testing import overrides
 
 import gradscope as gs
-from gradscope.backend import is_gpu_array
 from docs import numpy_support
 from docs.numpy_support import support
+from gradscope.backend import is_gpu_array
 from gradscope.errors import UnsupportedError
 
 PROMISED = Path(__file__).with_name("differentiable.txt").read_text().split()
