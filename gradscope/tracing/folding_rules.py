@@ -94,14 +94,20 @@ class Folder:
                 folded += members
                 continue
             unfold = partial(self._with_loops, entered=(*entered, syntax))
-            starts = iteration_starts(steps, tags[start:stop], partial(self._builds_on_previous, members))
+            starts = _rounds_of_scopes(members) or iteration_starts(
+                steps, tags[start:stop], partial(self._is_called_again, members)
+            )
             place = Place(syntax.source, None, ())
             folded += [Loop(syntax.title, place, members, starts, unfold)] if len(starts) > 1 else unfold(members)
         return self._with_repeats(folded)
 
-    def _builds_on_previous(self, members: list[Child], i: int) -> bool:
-        member = members[i]
-        return not isinstance(member, int) or self._nodes[member - 1] in self._edges[member]
+    def _is_called_again(self, members: list[Child], i: int) -> bool:
+        """Whether a member from the same expression as the one before it comes from another call."""
+        previous, member = members[i - 1 : i + 1]
+        if isinstance(member, int):
+            return self._nodes[member - 1] in self._edges[member]
+        # One call of a Sequential enters each of its modules from the same expression.
+        return member.kind != "scope" or _scope_name(previous) == member.title
 
     def _with_repeats(self, children: list[Child]) -> list[Child]:
         places, tags = self._describe(children)
@@ -119,6 +125,18 @@ class Folder:
 
 def _is_in_function(place: Place) -> bool:
     return place.source.function != "<module>" and place.source.function not in COMPREHENSIONS
+
+
+def _scope_name(child: Child) -> str | None:
+    return child.title if isinstance(child, Group) and child.kind == "scope" else None
+
+
+def _rounds_of_scopes(members: list[Child]) -> list[int]:
+    """Where each round starts, if the members are the same several scopes over and over, as a Sequential's are."""
+    names = list(map(_scope_name, members))
+    size = len(set(names))
+    is_rounds = None not in names and 1 < size < len(names) and names == names[:size] * (len(names) // size)
+    return list(range(0, len(names), size)) if is_rounds else []
 
 
 def _inferred_name(child: Child) -> str | None:

@@ -169,6 +169,32 @@ def test_modules_are_groups_and_a_training_loop_around_the_trace_is_not():
     assert [fold(t).own_scope(position) for position in range(4)] == ["0", "1", "1", ""]
 
 
+def test_one_call_of_a_sequential_is_one_iteration_and_a_list_of_modules_is_several():
+    blocks = [gs.nn.Sequential(gs.nn.Linear(2, 2), gs.nn.Tanh()) for _ in range(2)]
+    model = gs.nn.Sequential(*blocks)
+
+    def alone(h):
+        for _ in range(3):
+            h = model(h)
+        return np.sum(h)
+
+    def with_more(h):
+        for _ in range(3):
+            h = np.exp(model(h))
+        return np.sum(h)
+
+    def by_hand(h):
+        for block in blocks:
+            h = block(h)
+        return np.sum(h)
+
+    assert [spelled(traced(program, h=np.ones((1, 2)))) for program in (alone, with_more, by_hand)] == [
+        "×3[0[linear tanh] 1[linear tanh]] sum",
+        "×3[0[linear tanh] 1[linear tanh] exp] sum",
+        "×2[0[linear tanh]] sum",
+    ]
+
+
 def test_straight_code_is_cut_into_parts():
     namespace = {"np": np}
     exec("def loss(w):\n" + " w = w * 1.0\n" * 2500 + " return np.sum(w)", namespace)
