@@ -39,7 +39,7 @@ def _is_switch(ev: Evidence, i: int, j: int) -> bool:
 
 def _stuck_share(ev: Evidence, i: int, j: int) -> float:
     """The share of node `i`'s gradient that asks for a change which moving its starved operands could bring."""
-    g, out, x = np.real(ev.trace.gradient(i)), ev.nodes[i].value, ev.nodes[j].value
+    g, out, x = np.real(ev.gradient(i, whole=True)), ev.nodes[i].value, ev.nodes[j].value
     if ev.recording.is_write(i) or (_is_switch(ev, i, j) and x.shape in (out.shape, ())):
         # The input lies beyond the bound, so the result is free to move to the other side.
         moves = [np.where(out == x, 1, out - x)]

@@ -138,8 +138,9 @@ class Evidence:
     def arguments(self, i: int) -> list[Array]:
         return [x.value for x in self.recording.edges[i]]
 
-    def gradient(self, i: int) -> Array:
-        return self.trace.local_gradient(i)
+    def gradient(self, i: int, *, whole: bool = False) -> Array:
+        """A node's gradient; for a write, that of what was written, unless `whole`."""
+        return self.trace.local_gradient(i, whole=whole)
 
     def pull(self, i: int, j: int, g: Array) -> Array | None:
         """What the rule of node `i` gives its operand `j` for the upstream gradient `g`."""

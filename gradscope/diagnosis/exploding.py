@@ -10,6 +10,7 @@ from gradscope.diagnosis.evidence import Evidence
 from gradscope.diagnosis.families import EXPONENTIALS, LINEAR, SCALINGS, SUMS
 from gradscope.diagnosis.paths import Routes, Stretch, compounding, may_compound, multipliers
 from gradscope.diagnosis.reasons import Spot, is_elementwise
+from gradscope.diagnosis.rerun import Rerun
 from gradscope.display import count, number
 
 _DECADES = 3.5
@@ -34,11 +35,19 @@ def _is_tamed(ev: Evidence, tail: list[int], decades: float) -> bool:
     return any(ev.norm[j] < ev.norm[i] * 10 ** (-decades / 2) for j, i in steps)
 
 
+def _loss_expects_growth(ev: Evidence, calls: list[int]) -> bool:
+    """Whether the loss is no better without the growing values, so that they are heading for what it asks."""
+    stilled = {i: np.zeros_like(ev.value(i)) for i in calls if not ev.recording.is_write(i)}
+    return bool(stilled) and abs(ev.loss) < 10 * abs(Rerun(ev, stilled).loss)
+
+
 def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> None:
     first, last = stretch.nodes[0], stretch.nodes[-1]
     growth = math.log10(ev.sizes["rms"][last] / ev.sizes["rms"][first]) if ev.sizes["rms"][[first, last]].all() else 0
-    if stretch.decades - growth < _DECADES - 1 and _is_tamed(ev, route[route.index(last) :], growth):
-        return
+    if stretch.decades - growth < _DECADES - 1:
+        states = [i for i in range(first, len(ev.nodes)) if ev.site(i) == ev.site(last)]
+        if _is_tamed(ev, route[route.index(last) :], growth) or _loss_expects_growth(ev, states):
+            return
     if ev.norm[route[1]] < ev.norm[first] * 10 ** (-stretch.decades / 2) and route.index(first) > 12:
         return  # It dies down again before it reaches the parameter.
     calls = multipliers(ev, stretch)

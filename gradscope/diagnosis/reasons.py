@@ -103,6 +103,16 @@ def forward_reason(ev: Evidence, i: int, spot: Spot, result: Any) -> tuple[str, 
     return "It is not defined for this input.", "keep the input away from this point, with a bound or a small constant."
 
 
+def _root_fix(ev: Evidence, i: int) -> str:
+    if ev.ops[i] != "sqrt":
+        return "add a small constant to the base, as in (x + 1e-12) ** p."
+    j = ev.operands[i][0]
+    squared = ev.ops[j] == "square" or (ev.ops[j] == "multiply" and len(set(ev.operands[j])) == 1)
+    if squared or (ev.ops[j] == "power" and ev.operands[j][1] < 0 and ev.arguments(j)[1] == 2):
+        return "use np.abs in place of the root of a square, or add a small constant under the root."
+    return "add a small constant under the root, as in np.sqrt(x + 1e-12)."
+
+
 def backward_reason(ev: Evidence, i: int, spot: Spot, overflowed: bool) -> tuple[str, str]:
     """The reason why the rule of node `i` gave a non-finite gradient from finite values, and the fix."""
     op = ev.ops[i]
@@ -121,5 +131,5 @@ def backward_reason(ev: Evidence, i: int, spot: Spot, overflowed: bool) -> tuple
     if op in _ROOTS and spot.operands and np.real(spot.operands[0]) < 0:
         return "Its slope in the exponent needs the log of a negative base.", "keep the base positive, with np.abs."
     if op in _ROOTS:
-        return "Its slope there is infinite.", "add a small constant under the root, as in np.sqrt(x + 1e-12)."
+        return "Its slope there is infinite.", _root_fix(ev, i)
     return "It has no finite slope there.", "keep the input away from this point, with a bound or a small constant."

@@ -140,7 +140,10 @@ def _report(ev: Evidence, found: list[Blockage], victims: list[int]) -> None:
     curved = [k for k in gate.nodes if not _is_affine(ev, k) and ev.ops[k] not in SWITCHES | {"max", "min"}]
     position = gate.nodes.index(curved[0] if curved else gate.nodes[-1])
     nodes = [b.gate.nodes[min(position, len(b.gate.nodes) - 1)] for b in found]
-    what = ev.ops[nodes[0]] if len(gate.nodes) == 1 else f"the function around this {ev.ops[nodes[0]]}"
+    what = ev.ops[nodes[0]]
+    if len(gate.nodes) > 1:
+        softmax = what in EXPONENTIALS and _coupled_axes(ev, gate)
+        what = f"the {'softmax' if softmax else 'curve'} built on this {what}"
     named = ev.parents(gate.start)[0] if ev.ops[gate.start] == "negative" else gate.start
     message = (
         f"{ev.name(named)} is typically {number(np.median(abs(x[~_masked(x)])))} in size, far out on the flat "

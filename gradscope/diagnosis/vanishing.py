@@ -36,7 +36,7 @@ def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> Non
     calls = multipliers(ev, stretch)
     fed = ev.fed(blocked=set(stretch.nodes[len(stretch.nodes) // 2 :]))
     params = route[:1] + [p for p in ev.parameters_behind([first]) if p != route[0] and p not in fed]
-    left = f"{ev.name(route[0])} is left with a gradient of norm {number(ev.norm[route[1]])} at its layer."
+    left = f"What reaches the layer of {ev.name(route[0])} has norm {number(ev.norm[route[1]])}."
     message = f"{_decay(ev, stretch, calls)} {left}"
     fix = "bring the gain of a step to about 1: add skip connections, open the gate, or drop a repeated scaling."
     if ev.ops[calls[0]] in LAYERS:
