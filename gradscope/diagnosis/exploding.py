@@ -45,7 +45,8 @@ def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> Non
     first, last = stretch.nodes[0], stretch.nodes[-1]
     growth = math.log10(ev.sizes["rms"][last] / ev.sizes["rms"][first]) if ev.sizes["rms"][[first, last]].all() else 0
     if stretch.decades - growth < _DECADES - 1:
-        states = [i for i in range(first, len(ev.nodes)) if ev.site(i) == ev.site(last)]
+        sites = set(map(ev.site, stretch.nodes))
+        states = [i for i in range(first, len(ev.nodes)) if ev.site(i) in sites]
         if _is_tamed(ev, route[route.index(last) :], growth) or _loss_expects_growth(ev, states):
             return
     if ev.norm[route[1]] < ev.norm[first] * 10 ** (-stretch.decades / 2) and route.index(first) > 12:
