@@ -36,8 +36,9 @@ RUN_CELL = (
 )
 CLICK = """var shapes = document.querySelectorAll(".gs-op-node, .gs-group-node");
 shapes[{}].dispatchEvent(new MouseEvent("click", {{bubbles: true}}))"""
-SLIDE = """var slider = document.querySelector("{} .noUi-target").noUiSlider;
-slider.set(slider.options.range.min + {})"""
+SLIDE = """var slider = document.querySelector("{} [type=range]");
+slider.value = Number(slider.min) + {};
+slider.dispatchEvent(new Event("input"))"""
 BACKWARD = "start = time.perf_counter(); gs.replay(t); print(time.perf_counter() - start)"
 
 

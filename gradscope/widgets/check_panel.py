@@ -3,8 +3,7 @@
 import dataclasses
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from typing import Any
 
 import ipywidgets
@@ -17,7 +16,7 @@ from gradscope.widgets import blocks
 from gradscope.widgets.blocks import Block
 from gradscope.widgets.pane import Pane, button, styled
 from gradscope.widgets.pictures import check_picture
-from gradscope.widgets.state import Inspection
+from gradscope.widgets.state import Change, Inspection
 
 _PROGRESS_SECONDS = 0.1
 _WORST_ELEMENTS = 5
@@ -92,9 +91,7 @@ def check_blocks(state: Inspection, width: int, theme: str) -> list[Block]:
 
 
 class CheckPanel:
-    """`change` gives the state for one change, after which the inspector is redrawn or shows the error."""
-
-    def __init__(self, change: Callable[[], AbstractContextManager[Inspection]], result: Pane) -> None:
+    def __init__(self, change: Change, result: Pane) -> None:
         self._change, self._cancelled = change, threading.Event()
         self.worker: threading.Thread | None = None
         self._controls = {

@@ -1,9 +1,8 @@
 """The Clip tab: a threshold for the selected nodes and one for the parameters, and what they do."""
 
 import math
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import ipywidgets
@@ -11,11 +10,12 @@ import ipywidgets
 from gradscope.clipping.adaptive import Adaptive, AutoClip, ZClip
 from gradscope.clipping.strategies import GlobalNorm, PerTensorNorm, Strategy, UnitwiseClip, ValueClip
 from gradscope.display import MAX_ROWS, count, number
+from gradscope.errors import ArgumentError
 from gradscope.plots.style import shortened
 from gradscope.widgets import blocks
 from gradscope.widgets.blocks import Block
 from gradscope.widgets.pane import Pane, button, styled
-from gradscope.widgets.state import Inspection
+from gradscope.widgets.state import Change, Inspection
 
 
 class _Choice(NamedTuple):
@@ -34,77 +34,63 @@ _CHOICES = {
     "AutoClip": _Choice(AutoClip, "percentile", (0, 2)),
     "ZClip": _Choice(ZClip, "z", (-0.5, 1)),
 }
-_DECADES_BELOW, _STEP = 4, 0.02
+_DECADES_BELOW = 4
 _MAX_DECADE = 300
 
 
+def _decades_around(norm: float) -> tuple[int, int]:
+    """From just above a norm to far below it, and at least down to 0.1, where exploding gradients are clipped."""
+    top = math.ceil(math.log10(norm) + 0.01) if 0 < norm < math.inf else 1
+    top = min(max(top, -_MAX_DECADE), _MAX_DECADE)
+    return min(top - _DECADES_BELOW, -1), top
+
+
+def _strategy_from(name: str, value: str | None) -> Strategy | None:
+    if value is None:
+        return None
+    choice = _CHOICES[name]
+    try:
+        setting = float(value)
+    except ValueError:
+        raise ArgumentError(f"{choice.setting} must be a number, such as 0.5 or 1e-3, not {value!r}.") from None
+    if not setting > 0:
+        raise ArgumentError(f"{choice.setting} must be above 0, not {value}. To clip nothing, press Off.")
+    return choice.make(**{choice.setting: setting})
+
+
 class _Threshold:
-    """A strategy and a logarithmic slider. Until it is moved, the slider rests at the top and nothing is clipped."""
+    """One row of static/threshold.js. `apply` gives the state the strategy that the user chose there."""
 
-    def __init__(self, title: str, apply: Callable[[Strategy | None], None]) -> None:
-        self._apply, self._following, self._active = apply, False, False
-        self.title = styled(ipywidgets.Label(title), "gs-threshold-title")
-        self._strategy = ipywidgets.Dropdown(options=list(_CHOICES), tooltip=f"The strategy for: {title.lower()}")
-        self._slider = ipywidgets.FloatLogSlider(step=_STEP, readout_format=".3g")
-        self._off = button("Off", lambda: apply(None))
-        self._strategy.observe(self._changed, "value")
-        self._slider.observe(self._changed, "value")
-        self._norm = 1.0
-        self._sent: deque[float] = deque(maxlen=64)
-        self.widget = styled(ipywidgets.Box([self.title, self._strategy, self._slider, self._off]), "gs-threshold")
+    def __init__(self, change: Change, apply: Callable[[Inspection, Strategy | None], None]) -> None:
+        self._change, self._apply = change, apply
+        self.pane = Pane("threshold", self._act)
+        # The end of a drag can arrive after a later click. It is dropped if the row's subject has changed since.
+        self.subject = 0
+        self._answered = 0
 
-    def _changed(self, change: Any) -> None:
-        if self._following or (change.owner is self._slider and self._is_echo(change.new)):
-            return
-        if change.owner is self._strategy:
-            same_scale = _CHOICES[change.old].decades is _CHOICES[change.new].decades is None
-            self._set_slider(self._slider.value if self._active and same_scale else None)
-        else:
-            self._sent.clear()
-        if self._active or change.owner is self._slider:
-            self._apply(self._chosen())
+    def _act(self, action: dict[str, Any]) -> None:
+        with self._change() as state:
+            self._answered = action["asked"]
+            if action["subject"] == self.subject:
+                self._apply(state, _strategy_from(action["strategy"], action["value"]))
 
-    def _is_echo(self, value: float) -> bool:
-        """The page sends back a value that Python set if its own arithmetic rounds it differently. That is no drag."""
-        echoed = [sent for sent in self._sent if sent != value and math.isclose(sent, value, rel_tol=1e-4)]
-        if echoed and echoed[-1] != self._sent[-1]:
-            self._set_slider(self._sent[-1])
-        return bool(echoed)
-
-    def _chosen(self) -> Strategy:
-        choice = _CHOICES[self._strategy.value]
-        return choice.make(**{choice.setting: float(f"{self._slider.value:.3g}")})
-
-    def _set_slider(self, value: float | None) -> None:
-        choice, top = _CHOICES[self._strategy.value], math.ceil(math.log10(self._norm) + 0.01)
-        low, high = choice.decades or (top - _DECADES_BELOW, top)
-        if value is not None:
-            value = min(max(value, 10.0**-_MAX_DECADE), 10.0**_MAX_DECADE)
-            # The range grows to hold the value, and shifts so that the value is on a step.
-            exponent = math.log10(value)
-            low, high = exponent - _STEP * max(0, round((exponent - low) / _STEP)), max(high, exponent)
-        value = value or 10.0**high
-        if not self._sent or value != self._sent[-1]:
-            self._sent.append(value)
-        self._following = True
-        with self._slider.hold_sync(), self._slider.hold_trait_notifications():
-            self._slider.min, self._slider.max, self._slider.value = low, high, value
-            self._slider.description = choice.setting
-        self._following = False
-
-    def follow(self, strategy: Strategy | None, norm: float, *, enabled: bool) -> None:
+    def follow(self, title: str, strategy: Strategy | None, norm: float, *, enabled: bool) -> None:
         """Show the clip that the state has, for gradients of about this norm."""
-        norm = min(max(norm, 10.0**-_MAX_DECADE), 10.0**_MAX_DECADE) if 0 < norm < math.inf else 1.0
-        moved, self._norm, self._active = norm != self._norm, norm, strategy is not None
-        self._strategy.disabled = self._slider.disabled = not enabled
-        self._off.disabled = strategy is None
         name = type(strategy).__name__
-        if name not in _CHOICES:
-            self._set_slider(None)
-        elif moved or strategy != self._chosen():
-            self._following = True
-            self._strategy.value = name
-            self._set_slider(getattr(strategy, _CHOICES[name].setting))
+        value = getattr(strategy, _CHOICES[name].setting) if name in _CHOICES else None
+        self.pane.data = {
+            "title": title,
+            "enabled": enabled,
+            "active": strategy is not None,
+            "choices": {
+                name: {"setting": choice.setting, "decades": choice.decades or _decades_around(norm)}
+                for name, choice in _CHOICES.items()
+            },
+            "strategy": name if name in _CHOICES else None,
+            "value": value if value is not None and 0 < value < math.inf else None,
+            "subject": self.subject,
+            "answered": self._answered,
+        }
 
 
 def _spelled(strategy: Strategy) -> str:
@@ -177,35 +163,31 @@ def clip_blocks(state: Inspection) -> list[Block]:
 
 
 class ClipPanel:
-    """`change` gives the state for one change, after which the inspector is redrawn or shows the error."""
-
-    def __init__(self, change: Callable[[], AbstractContextManager[Inspection]], result: Pane) -> None:
+    def __init__(self, change: Change, result: Pane) -> None:
         self._change = change
-        self._nodes = _Threshold("Selection", self._clip_selection)
-        self._parameters = _Threshold("All parameters", self._clip_parameters)
+        self._selection: tuple[int, ...] = ()
+        self._nodes = _Threshold(change, Inspection.clip_selection)
+        self._parameters = _Threshold(change, lambda state, strategy: state.set_clips(strategy, state.node_clips))
         self._reset = styled(button("Reset", self._clip_nothing), "gs-reset")
-        rows = [styled(self._nodes.widget, "gs-on-nodes"), styled(self._parameters.widget, "gs-on-parameters")]
+        rows = [styled(self._nodes.pane, "gs-on-nodes"), styled(self._parameters.pane, "gs-on-parameters")]
         self.widget = styled(ipywidgets.VBox([*rows, result, self._reset]), "gs-panel", "gs-clip")
-
-    def _clip_selection(self, strategy: Strategy | None) -> None:
-        with self._change() as state:
-            state.clip_selection(strategy)
-
-    def _clip_parameters(self, strategy: Strategy | None) -> None:
-        with self._change() as state:
-            state.set_clips(strategy, state.node_clips)
 
     def _clip_nothing(self) -> None:
         with self._change() as state:
+            self._nodes.subject += 1
+            self._parameters.subject += 1
             state.set_clips(None, state.trace.node_clips)
 
     def follow(self, state: Inspection) -> None:
         norms, selection, can_replay = state.painter.recorded.norms, state.selection, bool(state.trace.passes)
+        if selection != self._selection:
+            self._selection = selection
+            self._nodes.subject += 1
         chosen = (
-            shortened(state.recording.label(selection[0]), 16) if len(selection) == 1 else count(len(selection), "node")
+            shortened(state.recording.label(selection[0]), 24) if len(selection) == 1 else count(len(selection), "node")
         )
-        self._nodes.title.value = f"Selection: {chosen}" if selection else "No selection"
-        largest = float(norms[list(selection)].max(initial=0))
-        self._nodes.follow(state.clip_of_selection(), largest, enabled=can_replay and bool(selection))
-        self._parameters.follow(state.clip, math.hypot(*norms[state.recording.parameters]), enabled=can_replay)
+        title = f"Selection: {chosen}" if selection else "Selection: none. Click a node to clip it."
+        largest, total = float(norms[list(selection)].max(initial=0)), math.hypot(*norms[state.recording.parameters])
+        self._nodes.follow(title, state.clip_of_selection(), largest, enabled=can_replay and bool(selection))
+        self._parameters.follow("All parameters", state.clip, total, enabled=can_replay)
         self._reset.layout.display = "none" if state.replayed is state.trace else None

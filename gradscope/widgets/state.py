@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from gradscope.tracing.context import TracerContext, checked_node_clips
 from gradscope.tracing.folding import fold
 from gradscope.tracing.folding_groups import Group, Loop
 from gradscope.tracing.replay import replay, require_trace, with_clipped_parameters
+
+# Gives the state for one change, after which the inspector is redrawn or shows the error.
+Change: TypeAlias = Callable[[], AbstractContextManager["Inspection"]]
 
 
 class Inspection:

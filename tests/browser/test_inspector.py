@@ -67,7 +67,7 @@ def test_the_quickstart_from_trace_to_clip(lab):
     flow, clipped = inspector.locator(".gs-flow img"), inspector.locator(".gs-clip tbody tr", has_text="yes")
     for row, rows in ((".gs-on-nodes", 1), (".gs-on-parameters", 13)):
         before = flow.get_attribute("src")
-        drag(inspector.locator(f"{row} .noUi-base"), 0.99, 0.1)
+        drag(inspector.locator(row).get_by_role("slider"), 0.99, 0.1)
         expect(clipped).to_have_count(rows)
         expect(flow).not_to_have_attribute("src", before)
     expect(inspector.locator(".gs-clip .gs-code")).to_contain_text("node_clips={18: gs.GlobalNorm(")
@@ -165,7 +165,7 @@ def test_a_finding_is_selected_with_its_path(inspect):
     expect(inspector.locator(".gs-edge.gs-on-path")).to_have_count(3)
 
     open_tab(inspector, "Clip")
-    inspector.locator(".gs-on-parameters .noUi-base").click()
+    inspector.locator(".gs-on-parameters").get_by_role("slider").click()
     expect(inspector.locator(".gs-error")).to_contain_text("finite")
 
 
@@ -196,7 +196,7 @@ def test_dragging_skips_stale_thresholds(inspect, shared):
     shared.execute("v.selection, pause = 'loss', 2; passes.clear()")
     open_tab(inspector, "Clip")
     expect(inspector.locator(".gs-on-nodes")).to_contain_text("loss")
-    drag(inspector.locator(".gs-on-nodes .noUi-base"), 0.99, -0.05, steps=30)
+    drag(inspector.locator(".gs-on-nodes").get_by_role("slider"), 0.99, -0.05, steps=30)
     expect(inspector.locator(".gs-clip .gs-code")).to_contain_text("max_norm=0.001)")
     assert int(shared.execute("print(len(passes))")) < 15
 

@@ -35,9 +35,18 @@ def shown(inspector):
     return json.dumps([(pane.data, pane.marks) for pane in panes], allow_nan=False, ensure_ascii=False)
 
 
-def control(inspector, description, within=""):
-    roots = [part for part in parts_of(inspector) if within in getattr(part, "_dom_classes", ())] or [inspector]
-    return next(part for part in parts_of(roots[0]) if getattr(part, "description", None) == description)
+def control(inspector, description):
+    return next(part for part in parts_of(inspector) if getattr(part, "description", None) == description)
+
+
+def row(inspector, on):
+    return next(part for part in parts_of(inspector) if f"gs-on-{on}" in getattr(part, "_dom_classes", ()))
+
+
+def slide(pane, value, strategy="GlobalNorm", **stale):
+    """Send what the page sends for a move of a threshold."""
+    asked = pane.data["answered"] + 1
+    pane.dragged = {"strategy": strategy, "value": value, "subject": pane.data["subject"], "asked": asked, **stale}
 
 
 def finish_check():
@@ -139,11 +148,9 @@ def test_a_cancelled_check_stops_and_leaves_no_result(inspect):
 def test_every_strategy_has_a_slider_and_code_that_does_the_same(inspect, name):
     t = programs.mlp()
     inspector = inspect(t)
-    row = next(part for part in parts_of(inspector) if "gs-on-parameters" in getattr(part, "_dom_classes", ()))
-    _, strategy, slider, _ = row.children
-    strategy.value = name
-    assert inspector.clip is None
-    slider.value = 10**slider.min
+    pane = row(inspector, "parameters")
+    slide(pane, str(10 ** pane.data["choices"][name]["decades"][0]), name)
+    assert pane.data["strategy"] == name
     assert type(inspector.clip).__name__ == name
     namespace = {"gs": gs, "params": {"w": gs.tensor(1.0, requires_grad=True)}}
     exec(inspector.clip_code, namespace)
@@ -156,7 +163,7 @@ def test_a_node_clip_acts_on_the_selection_and_reset_undoes_it(inspect, chosen):
     t = programs.rnn(40)
     inspector, nodes = inspect(t), t.nodes("h")[chosen]
     inspector.selection = nodes
-    control(inspector, "max_norm", "gs-on-nodes").value = 0.01
+    slide(row(inspector, "nodes"), "0.01")
     assert max(inspector.replayed.node(node).grad_norm for node in nodes) == pytest.approx(0.01)
     assert min(node.grad_norm for node in nodes) > 1
     namespace = {"gs": gs, "params": None}
@@ -167,9 +174,30 @@ def test_a_node_clip_acts_on_the_selection_and_reset_undoes_it(inspect, chosen):
     assert inspector.replayed is t and inspector.node_clips == {}
 
 
+def test_the_end_of_a_drag_does_not_outlive_a_later_click(inspect):
+    inspector = inspect(programs.mlp())
+    nodes, parameters = row(inspector, "nodes"), row(inspector, "parameters")
+    inspector.selection = "W0"
+    subjects = nodes.data["subject"], parameters.data["subject"]
+    inspector.selection = "W1"
+    slide(nodes, "0.01", subject=subjects[0])
+    control(inspector, "Reset").click()
+    slide(parameters, "0.01", subject=subjects[1])
+    assert inspector.node_clips == {} and inspector.clip is None
+
+
+@pytest.mark.parametrize(("typed", "remedy"), [("-1", "above 0"), ("nan", "above 0"), ("lots", "a number")])
+def test_a_bad_threshold_shows_in_the_widget_and_keeps_the_clip(inspect, typed, remedy):
+    inspector = inspect(programs.mlp())
+    inspector.clip = gs.GlobalNorm(0.5)
+    slide(row(inspector, "parameters"), typed)
+    assert f"max_norm must be {remedy}" in shown(inspector)
+    assert inspector.clip == gs.GlobalNorm(0.5) and row(inspector, "parameters").data["value"] == 0.5
+
+
 def test_a_clip_that_fails_changes_nothing(inspect):
     inspector = inspect(programs.nan_gradient())
-    control(inspector, "max_norm", "gs-on-parameters").value = 0.01
+    slide(row(inspector, "parameters"), "0.01")
     assert "finite" in shown(inspector) and inspector.clip is None
     with pytest.raises(TypeError, match="clipping strategy"):
         inspector.clip = 1.0

@@ -17,7 +17,7 @@ export function loopBar(send) {
   for (const name of ["pointerup", "pointercancel"]) slider.addEventListener(name, () => (held = false));
   slider.addEventListener("input", () => {
     showReadout();
-    send({ type: "iteration", iteration: slider.valueAsNumber });
+    send({ type: "iteration", iteration: slider.valueAsNumber }, { latestOnly: true });
   });
 
   function show(loop) {

@@ -4,6 +4,7 @@ import { flowPane } from "./flow.js";
 import { graphPane } from "./graph.js";
 import { sourcePane } from "./source.js";
 import { summaryPane } from "./summary.js";
+import { thresholdPane } from "./threshold.js";
 
 export const PANES = {
   blocks: blocksPane,
@@ -12,4 +13,5 @@ export const PANES = {
   graph: graphPane,
   source: sourcePane,
   summary: summaryPane,
+  threshold: thresholdPane,
 };

@@ -2,8 +2,8 @@
 import { PANES } from "./panes.js";
 
 function render({ model, el }) {
-  function send(action) {
-    if (action.type !== "iteration") return model.send(action);
+  function send(action, { latestOnly } = {}) {
+    if (!latestOnly) return model.send(action);
     // The time makes a return to the same value a change.
     model.set("dragged", { ...action, time: performance.now() });
     model.save_changes();
