@@ -1,6 +1,7 @@
 """The gradient-flow plot: the norm of every gradient, in the order of the forward pass."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,18 @@ from numpy.typing import NDArray
 from gradscope.plots.measures import Gradients
 from gradscope.plots.outline import Outline, is_long
 from gradscope.plots.palette import decades, power_of_ten
-from gradscope.plots.style import FONT_SIZE, LIGHT, PIXELS_PER_INCH, Theme, add_legend, axes_or_new, plain, style_axes
+from gradscope.plots.style import (
+    FONT_SIZE,
+    LIGHT,
+    PIXELS_PER_INCH,
+    Theme,
+    add_legend,
+    axes_or_new,
+    plain,
+    short_name,
+    shortened,
+    style_axes,
+)
 from gradscope.tracing.context import TracerContext
 from gradscope.tracing.folding import Folding, fold
 from gradscope.tracing.replay import require_trace
@@ -20,7 +32,7 @@ from gradscope.tracing.replay import require_trace
 # More points than this are drawn as the least and greatest of each stretch, so that no spike is lost.
 MAX_POINTS = 800
 _BAND_STRETCHES = 150
-_TICK_PIXELS = 62
+_TICK_PIXELS, _TICK_CHARACTERS = 62, 10
 # Matplotlib's logarithmic axis overflows beyond this power of ten.
 _MAX_DECADE = 290
 
@@ -45,7 +57,11 @@ def thinned(x: _Ids, y: _Floats, limit: int = MAX_POINTS) -> tuple[_Ids, _Floats
 
 
 def _tick_label(folding: Folding, i: int) -> str:
-    label = plain(folding.recording.label(i), 10)
+    name = folding.recording.label(i)
+    # A path such as "blocks.3.mlp.weight" is placed well enough by its numbered block.
+    if len(name) > _TICK_CHARACTERS and (block := re.match(r"([\w.]*?\.\d+)\.(\w+)", name)):
+        return f"{short_name(block[1], _TICK_CHARACTERS)}\n{shortened(block[2], _TICK_CHARACTERS)}"
+    label = plain(short_name(name, _TICK_CHARACTERS))
     if folding.is_op[i]:
         position = int(folding.positions[i])
         for _, group in Outline(folding).around(position):
@@ -164,8 +180,12 @@ class FlowPlot:
 
     def _scale(self, norms: _Floats) -> None:
         low, high = decades(np.clip(norms, 10.0**-_MAX_DECADE, 10.0**_MAX_DECADE))
-        step, room = math.ceil((high - low) / 5), 0.07 * (high - low)
-        self.ax.set_ylim(10.0 ** max(low - room, -300), 10.0 ** min(high + room, 300))
+        step = math.ceil((high - low) / 5)
+        # Marks along an edge get a band of their own, or they would read as numbers.
+        below, above = (
+            (0.16 if np.size(self._lines[name].get_xdata()) else 0.07) * (high - low) for name in ("≈ 0", "NaN or inf")
+        )
+        self.ax.set_ylim(10.0 ** max(low - below, -300), 10.0 ** min(high + above, 300))
         exponents = range(-(-low // step) * step, high + 1, step) if norms.size else ()
         self.ax.set_yticks([10.0**exponent for exponent in exponents], list(map(power_of_ten, exponents)))
 

@@ -82,6 +82,8 @@ class _Drawing:
         colour, value = shape["paints"][self.mode] if "paints" in shape else (None, "")
         x, y, width, height, label = (shape[name] for name in ("x", "y", "width", "height", "label"))
         style = {"facecolor": _tint(colour or "white", 0.24), "edgecolor": colour or _EDGE, "linewidth": 0.9}
+        if shape.get("nonFinite"):
+            style["edgecolor"] = LIGHT.bad
         if shape["kind"] == "op":
             self._patches.append(_outline(shape, 6, **style))
             self.text(label, x + 11, y + height / 2, LIGHT.text, small=False)
@@ -106,13 +108,20 @@ class _Drawing:
             self.text("!", x + width - 3.7, y + 0.3, LIGHT.background)
 
     def legend(self, legend: dict[str, Any], note: str, x: float, y: float) -> None:
+        self.text(note, x, y + 17)
+        if "swatches" in legend:
+            for name, colour in legend["swatches"].items():
+                swatch = {"x": x, "y": y - 4, "width": 8, "height": 8}
+                self._patches.append(_outline(swatch, 4, facecolor=colour, linewidth=0))
+                self.text(name, x + 12, y)
+                x += SMALL_CHARACTER * len(name) + 24
+            return
         title = f"{legend['title']}  {legend['low']} "
         start = x + SMALL_CHARACTER * len(title)
         colours = LinearSegmentedColormap.from_list("", legend["stops"])
         self.ax.imshow([np.linspace(0, 1, 64)], cmap=colours, extent=(start, start + 90, y + 4, y - 4))
         self.text(title, x, y)
         self.text(legend["high"], start + 96, y)
-        self.text(note, x, y + 17)
 
     def finish(self, edges: list[Shape]) -> None:
         ax = self.ax
@@ -154,5 +163,5 @@ def plot_graph(t: TracerContext, *, ax: Axes | None = None, color: str = "size")
         raise ArgumentError(f"color must be one of {', '.join(map(repr, _COLOUR_BY))}, not {color!r}.")
     folding = fold(t)
     gradients = Gradients.of(t, folding)
-    painter = Painter(folding, gradients, gradients, report=diagnose(t))
+    painter = Painter(folding, gradients, gradients).with_report(diagnose(t))
     return draw_scene(build_scene(painter, Outline.readable(folding).drawn()), ax, color)

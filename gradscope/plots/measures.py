@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradscope import stats
+from gradscope.diagnosis import Report
 from gradscope.tracing.context import TracerContext
 from gradscope.tracing.folding import Folding, fold
 from gradscope.tracing.recording import Recording
@@ -16,6 +17,7 @@ from gradscope.tracing.replay import require_trace
 
 # An op's gradient this far below those on both sides of it is what round-off left of terms that cancel.
 _CANCELLED = 1e-5
+_ADDS_A_BIAS = ("add", "linear", "conv1d", "conv2d")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,12 @@ class Gradients:
         )
         below, above = np.zeros(size), np.zeros(size)
         np.fmax.at(below, folding.tails, norms[folding.heads])
-        np.fmax.at(above, folding.heads, np.where(folding.is_op[folding.tails], norms[folding.tails], 0))
+        np.fmax.at(above, folding.heads, norms[folding.tails])
+        # A bias gets a plain sum, which only cancelling can make that small. One on attention's keys always is.
+        nodes = t.recording.nodes
+        for i in np.flatnonzero(~folding.is_op & reached & (norms <= _CANCELLED * below)).tolist():
+            if len(nodes[i].shape) == 1 and nodes[t.recording.consumers[i][0]].op.name in _ADDS_A_BIAS:
+                above[i] = below[i]
         return cls(reached, norms, zero_fractions, np.isfinite(norms) & (norms > _CANCELLED * np.minimum(below, above)))
 
     @classmethod
@@ -59,7 +66,7 @@ class Gradients:
         ids, summary = list(t.final_gradients), stats.summarize(list(t.final_gradients.values()))
         changed = copy.deepcopy(self)
         changed.norms[ids], changed.zero_fractions[ids] = summary["norm"], summary["zero_fraction"]
-        changed.plottable[ids] = summary["finite"] & (summary["norm"] > 0)
+        changed.plottable[ids] &= summary["finite"] & (summary["norm"] > 0)
         return changed
 
     def norm(self, i: int) -> float | None:
@@ -67,6 +74,13 @@ class Gradients:
 
     def positive(self) -> NDArray[np.float64]:
         return self.norms[self.plottable]
+
+
+def non_finite_values(recording: Recording, report: Report) -> NDArray[np.intp]:
+    """The nodes whose values hold a NaN or an infinity, from the first that did harm. A -inf mask alone does none."""
+    births = [i for found in report if found.kind in ("nan_forward", "inf_forward") for i in (found.node, *found.nodes)]
+    later = np.arange(min(births, default=len(recording)), len(recording))
+    return later[~np.isfinite(stats.norms([recording.local_value(i) for i in later.tolist()]))]
 
 
 def _by_line(recording: Recording, i: int) -> Hashable:

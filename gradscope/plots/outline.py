@@ -12,8 +12,10 @@ from gradscope.tracing.folding_groups import Child, Group, Loop, start_of
 # With up to three leaves or constants beside each box, a drawing stays under 2,000 nodes.
 MAX_BOXES = 480
 READABLE_BOXES = 24
-# A loop with more boxes than this shows one iteration at a time.
-_UNROLLED_BOXES = 32
+# Once a larger group has had to stay closed, smaller ones are opened only up to this many boxes.
+_SPARE_BOXES = 16
+# So few boxes say nothing: the largest is opened whatever it holds.
+_TOO_FEW_BOXES = 3
 _ROOT = "g"
 
 
@@ -51,7 +53,7 @@ class Drawn:
 
 
 def is_long(group: object) -> TypeGuard[Loop]:
-    return isinstance(group, Loop) and (group.count > _UNROLLED_BOXES or len(group.children) > _UNROLLED_BOXES)
+    return isinstance(group, Loop) and group.is_long
 
 
 @dataclass(frozen=True)
@@ -64,17 +66,24 @@ class Outline:
 
     @classmethod
     def readable(cls, folding: Folding) -> "Outline":
-        """Open the largest groups first, for as long as the whole can be read at once. Long loops stay closed."""
-        outline = cls(folding)
+        """Open the largest groups first, for as long as the whole can be read at once.
+
+        Groups that are alike, as a model's blocks are, open together or not at all. Long loops stay closed.
+        """
+        outline, limit = cls(folding), READABLE_BOXES
         closed = list(outline._inside(_ROOT, folding.root))
         boxes = len(closed)
-        while groups := [(key, child) for key, child in closed if isinstance(child, Group) and not is_long(child)]:
-            key, group = max(groups, key=lambda box: len(box[1]))
-            closed.remove(Box(key, group))
-            inside = list(outline._inside(key, group))
-            if boxes == 1 or boxes + len(inside) <= READABLE_BOXES:
-                outline, boxes = replace(outline, opened=outline.opened | {key}), boxes + len(inside)
+        while groups := {key: child for key, child in closed if isinstance(child, Group) and not is_long(child)}:
+            largest = max(groups.values(), key=len)
+            alike = {key for key, group in groups.items() if len(group) == len(largest) and group.kind == largest.kind}
+            closed = [box for box in closed if box.key not in alike]
+            inside = [box for key in sorted(alike) for box in outline._inside(key, groups[key])]
+            total = boxes + len(inside) - len(alike)
+            if total + len(alike) <= limit or (boxes <= _TOO_FEW_BOXES and len(alike) == 1):
+                outline, boxes = replace(outline, opened=outline.opened | alike), total
                 closed += inside
+            else:
+                limit = _SPARE_BOXES
         return outline
 
     def iteration_of(self, key: str, loop: Loop) -> int:

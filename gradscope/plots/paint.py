@@ -1,8 +1,8 @@
 """What a drawing says about each node or group: its colour and number in each mode, its finding and its marks."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradscope.diagnosis.findings import NON_FINITE_KINDS, Finding, Report
-from gradscope.plots.measures import Gradients
+from gradscope.plots.measures import Gradients, non_finite_values
 from gradscope.plots.palette import DIVERGING, SEQUENTIAL, VERDICTS, Scale, brief, decades
 from gradscope.tracing.folding import Folding
 
@@ -47,6 +47,11 @@ class Painter:
     baseline: Gradients | None = None
     report: Report = field(default_factory=Report)
     verdicts: Mapping[int, str] = field(default_factory=dict)
+    # The nodes whose values are not finite.
+    spoiled: Sequence[int] = ()
+
+    def with_report(self, report: Report) -> "Painter":
+        return replace(self, report=report, spoiled=non_finite_values(self.folding.recording, report).tolist())
 
     @cached_property
     def size_scale(self) -> Scale:
@@ -69,6 +74,7 @@ class Painter:
     @cached_property
     def _non_finite(self) -> NDArray[np.bool_]:
         marked = ~np.isfinite(self.gradients.norms)
+        marked[list(self.spoiled)] = True
         for finding in self.report:
             if finding.kind in NON_FINITE_KINDS:
                 marked[[finding.node, *finding.nodes]] = True

@@ -23,7 +23,7 @@ def power_of_ten(exponent: int) -> str:
 def brief(x: float) -> str:
     """A number in about six characters."""
     if x == 0 or not math.isfinite(x):
-        return number(x)
+        return number(abs(x) if x == 0 else x)
     if 0.01 <= abs(x) < 999.5:
         return f"{x:.2g}" if abs(x) < 10 else f"{x:.0f}"
     mantissa, exponent = f"{x:.1e}".split("e")

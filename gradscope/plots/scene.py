@@ -10,7 +10,7 @@ from gradscope.display import count
 from gradscope.plots.layout import FRAME_HEADER, Cell, Point, Rect, Span, lay_out
 from gradscope.plots.outline import Box, Drawn, Frame
 from gradscope.plots.paint import Painter
-from gradscope.plots.style import shortened
+from gradscope.plots.style import short_name, shortened
 from gradscope.tracing.folding_groups import Group, Loop, start_of
 from gradscope.tracing.recording import Recording
 
@@ -76,16 +76,24 @@ def _node(painter: Painter, i: int, limit: int) -> Shape:
     scope = painter.folding.own_scope(int(painter.folding.positions[i])) if painter.folding.is_op[i] else ""
     words = [label * (label != op), f"[{scope}]" if scope.isdigit() else scope, _SHORT_NAMES.get(op, op)]
     first, *others = filter(None, words)
-    return {"key": str(i), "label": shortened(first, limit), "detail": shortened(" ".join(others), 22), "tip": tip}
+    return {"key": str(i), "label": short_name(first, limit), "detail": shortened(" ".join(others), 22), "tip": tip}
 
 
-def _box(painter: Painter, box: Box, members: NDArray[np.intp]) -> Shape:
+def _title(drawn: Drawn, key: str, limit: int) -> str:
+    """A group's title. A call that an unrolled loop makes in each iteration gets the iteration's number."""
+    group, loop = drawn.groups[key], drawn.groups.get(key.rpartition(".")[0])
+    if group.kind == "call" and isinstance(loop, Loop) and not loop.is_long:
+        return f"{shortened(group.title, limit)} #{loop.iteration_at(group.start)}"
+    return short_name(group.title, limit)
+
+
+def _box(painter: Painter, drawn: Drawn, box: Box, members: NDArray[np.intp]) -> Shape:
     if isinstance(box.child, int):
         shape = _node(painter, painter.folding.ops[box.child], 20)
         width = CHARACTER * len(shape["label"]) + SMALL_CHARACTER * len(shape["detail"]) + _OP_EXTRA
         return shape | {"kind": "op", "width": width + 6 * bool(shape["detail"]), "height": _OP_HEIGHT}
     group = box.child
-    label, detail = shortened(group.title, 24), summary_of(group)
+    label, detail = _title(drawn, box.key, 30), summary_of(group)
     width = max(CHARACTER * len(label) + 44, SMALL_CHARACTER * len(detail) + _GROUP_EXTRA)
     kind = "stretch" if group.kind == "iterations" else "group"
     shape = {"key": box.key, "kind": kind, "label": label, "detail": detail, "tip": f"{group.title}: {detail}"}
@@ -93,7 +101,7 @@ def _box(painter: Painter, box: Box, members: NDArray[np.intp]) -> Shape:
 
 
 def _stub(painter: Painter, i: int) -> Shape:
-    shape = _node(painter, i, 14) | painter.describe(np.array([i]), None)
+    shape = _node(painter, i, 16) | painter.describe(np.array([i]), None)
     kind = "parameter" if painter.folding.recording.nodes[i].needs_grad else "constant"
     return shape | {"kind": kind, "width": SMALL_CHARACTER * len(shape["label"]) + 26, "height": _STUB_HEIGHT}
 
@@ -112,10 +120,10 @@ def _stubs(painter: Painter, sources: list[int], box_key: str) -> list[Shape]:
     ]
 
 
-def _frame(frame: Frame) -> Shape:
+def _frame(drawn: Drawn, frame: Frame) -> Shape:
     group = frame.group
     detail = f"×{group.count}" if isinstance(group, Loop) else ""
-    label = shortened(group.title, 34)
+    label = _title(drawn, frame.key, 34)
     width = SMALL_CHARACTER * (len(label) + len(detail) + bool(detail)) + 34
     return {"key": frame.key, "label": label, "detail": detail, "tip": group.title, "titleWidth": width}
 
@@ -163,7 +171,7 @@ def build_scene(painter: Painter, drawn: Drawn) -> dict[str, Any]:
     """`boxes` are the ops and groups in execution order, `stubs` their leaves and constants."""
     wiring = _wire(painter, drawn.boxes)
     boxes = [
-        _box(painter, box, wiring.members[n]) | painter.describe(wiring.members[n], wiring.main_inputs.get(n))
+        _box(painter, drawn, box, wiring.members[n]) | painter.describe(wiring.members[n], wiring.main_inputs.get(n))
         for n, box in enumerate(drawn.boxes)
     ]
     sides = [_stubs(painter, wiring.sources.get(n, []), box.key) for n, box in enumerate(drawn.boxes)]
@@ -177,7 +185,7 @@ def build_scene(painter: Painter, drawn: Drawn) -> dict[str, Any]:
         )
         for box, side, members in zip(boxes, sides, wiring.members, strict=True)
     ]
-    titles = [_frame(frame) for frame in drawn.frames]
+    titles = [_frame(drawn, frame) for frame in drawn.frames]
     spans = [Span(f.first, f.stop, title["titleWidth"] + 8) for f, title in zip(drawn.frames, titles, strict=True)]
     layout = lay_out(cells, wiring.edges, spans)
 

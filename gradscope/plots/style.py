@@ -1,6 +1,7 @@
 """The look that all figures share, in light and dark, and their way to PNG."""
 
 import io
+import re
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -99,6 +100,14 @@ def shortened(text: str, limit: int) -> str:
     """`text` on one line of at most `limit` characters."""
     text = " ".join(text.split())
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def short_name(name: str, limit: int) -> str:
+    """`shortened`, but a path such as "blocks.0.attn.weight" keeps its end, which is what tells it from the next."""
+    if len(name) <= limit or not re.fullmatch(r"\w+(\.\w+)+", name):
+        return shortened(name, limit)
+    end = name[-limit:]
+    return "…" + (end.partition(".")[2] or end[1:])
 
 
 def plain(text: str, limit: int = 28) -> str:

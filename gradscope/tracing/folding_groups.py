@@ -13,6 +13,8 @@ from gradscope.tracing.folding_places import Place
 
 # More children than this are put in parts.
 MAX_CHILDREN = 100
+# A loop with more children than this is shown one iteration at a time.
+_MAX_UNROLLED = 32
 
 # An op's position, or a group.
 Child: TypeAlias = "int | Group"
@@ -28,6 +30,8 @@ class Group:
         # Where it was entered.
         self.place = place
         self._unfold = unfold
+        # Whether a call that fills the whole group stays a group of its own.
+        self.keeps_lone_call = False
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -39,7 +43,8 @@ class Group:
     def children(self) -> list[Child]:
         children = self._unfold()
         # A module is a scope around one call of its `forward`, and a wrapper adds nothing.
-        if len(children) == 1 and isinstance(only := children[0], Group) and only.kind == "call":
+        only = children[0] if len(children) == 1 and not self.keeps_lone_call else None
+        if isinstance(only, Group) and only.kind == "call":
             return only.children
         return _in_parts([child.start if isinstance(child, Group) and len(child) == 1 else child for child in children])
 
@@ -67,6 +72,10 @@ class Loop(Group):
         """Those of all iterations. In a long loop, ask for one `iteration` at a time."""
         return [child for n in range(self.count) for child in self.iteration(n).children]
 
+    @property
+    def is_long(self) -> bool:
+        return self.count > _MAX_UNROLLED or len(self.children) > _MAX_UNROLLED
+
     def stretch(self, first: int, stop: int) -> Group:
         """The iterations from `first` up to `stop`."""
         title = f"iteration {first}" if stop == first + 1 else f"iterations {first}–{stop - 1}"
@@ -77,6 +86,7 @@ class Loop(Group):
     def iteration(self, n: int) -> Group:
         if n not in self._iterations:
             self._iterations[n] = self.stretch(n, n + 1)
+            self._iterations[n].keeps_lone_call = self.count <= _MAX_UNROLLED
         return self._iterations[n]
 
     def iteration_at(self, position: int) -> int:

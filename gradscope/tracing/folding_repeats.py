@@ -6,11 +6,14 @@ Neighbours with the same place are one step, since one call of the user's may re
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
+import numpy as np
+
 from gradscope.tracing.folding_places import COMPREHENSIONS, Place
 
 # With no loop in the source to vouch for it, a pattern must occur this often, or cover this many members.
 _CONVINCING_REPEATS = 3
 _CONVINCING_LENGTH = 16
+_MAX_PERIOD = 64
 
 
 def _steps(places: Sequence[Hashable]) -> list[int]:
@@ -43,6 +46,18 @@ def iteration_starts(places: Sequence[Hashable], tags: Sequence[str], is_again: 
     return starts
 
 
+def _longest_pattern(tags: Sequence[str]) -> range:
+    """The starts of the rounds in the longest stretch that is one pattern over and over."""
+    codes, best = np.unique(tags, return_inverse=True)[1], range(0)
+    for period in range(1, min(_MAX_PERIOD, len(tags) // _CONVINCING_REPEATS) + 1):
+        breaks = np.flatnonzero(np.concatenate([[True], codes[period:] != codes[:-period], [True]]))
+        longest = int(np.diff(breaks).argmax())
+        start, rounds = int(breaks[longest]), int(breaks[longest + 1] - breaks[longest] - 1) // period + 1
+        if rounds >= _CONVINCING_REPEATS and rounds * period > best.stop - best.start:
+            best = range(start, start + rounds * period, period)
+    return best
+
+
 def repeats(places: Sequence[Place], tags: Sequence[str]) -> Iterator[tuple[int, int, list[int]]]:
     """The stretches in which steps recur: the start and stop of each, and its iterations' starts within it."""
     steps = _steps(places)
@@ -55,13 +70,15 @@ def repeats(places: Sequence[Place], tags: Sequence[str]) -> Iterator[tuple[int,
         if n < reach:
             continue
         start, stop = steps[first], steps[n + 1]
-        if n == first:
-            starts = _like_the_first(tags[start:stop])
-        else:
+        if n > first:
             starts = [steps[m] - start for m in range(first, n + 1) if keys[m] == keys[first]]
-        often = n > first and len(starts) >= _CONVINCING_REPEATS
-        if often or (len(starts) > 1 and stop - start >= _CONVINCING_LENGTH):
-            yield start, stop, starts
+            if len(starts) >= _CONVINCING_REPEATS or stop - start >= _CONVINCING_LENGTH:
+                yield start, stop, starts
+        elif stop - start >= _CONVINCING_LENGTH:
+            # All from one expression, such as the call of a module: only their tags can show a loop.
+            rounds = _longest_pattern(tags[start:stop])
+            if rounds.stop - rounds.start >= _CONVINCING_LENGTH:
+                yield start + rounds.start, start + rounds.stop, [i - rounds.start for i in rounds]
         first = n + 1
 
 

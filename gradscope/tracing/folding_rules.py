@@ -111,10 +111,18 @@ class Folder:
 
     def _with_repeats(self, children: list[Child]) -> list[Child]:
         places, tags = self._describe(children)
+        # Modules are alike by what they do, since their names count up.
+        tags = [
+            f"{self._nodes[child.start].op.name} {len(child)}"
+            if isinstance(child, Group) and child.kind == "scope"
+            else tag
+            for tag, child in zip(tags, children, strict=True)
+        ]
         folded: list[Child] = []
         done = 0
         for start, stop, starts in repeats(places, tags):
-            title = f"repeated {tags[start]}" if tags[start] and places[start] is places[stop - 1] else "loop"
+            what = "layers" if _scope_name(children[start]) else (len(starts) == stop - start and tags[start]) or "ops"
+            title = f"repeated {what}" if places[start] is places[stop - 1] else "loop"
             folded += [
                 *children[done:start],
                 Loop(title, places[start], children[start:stop], starts, self._with_repeats),

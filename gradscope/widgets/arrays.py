@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from gradscope.display import number
 from gradscope.plots.palette import brief
 
 BINS = 31
-MAX_ROWS, MAX_COLUMNS = 24, 64
+MAX_ROWS, MAX_COLUMNS = 36, 64
 _HISTOGRAM_SAMPLE = 1 << 16
 # A heat map is a string per row: z to a for negative cells, A to Z for positive ones, and these.
 ZERO, NAN, INFINITE = "0", "?", "!"
@@ -36,9 +35,10 @@ def _histogram(finite: Array, low: float, high: float) -> dict[str, Any]:
 def _pooled(matrix: Array, extreme: Callable[..., Array]) -> NDArray[np.float64]:
     """Pooled where the matrix lives, so that only the cells come to the host."""
     rows, columns = matrix.shape
-    bands = np.stack([extreme(band, 0) for band in np.array_split(matrix, min(rows, MAX_ROWS))])
-    edges = np.linspace(0, columns, min(columns, MAX_COLUMNS) + 1).astype(np.intp).tolist()
-    cells = np.stack([extreme(bands[:, start:stop], 1) for start, stop in pairwise(edges)], 1)
+    # Blocks of one size, so that a diagonal stays straight.
+    height, width = math.ceil(rows / MAX_ROWS), math.ceil(columns / MAX_COLUMNS)
+    bands = np.stack([extreme(matrix[top : top + height], 0) for top in range(0, rows, height)])
+    cells = np.stack([extreme(bands[:, left : left + width], 1) for left in range(0, columns, width)], 1)
     return np.asarray(to_host(cells), np.float64)
 
 
@@ -75,7 +75,7 @@ def summarize_array(array: Array) -> dict[str, Any]:
             unit = max(-low, high) or 1.0
             scaled = finite / unit
             spread = {"mean": float(scaled.mean()) * unit, "std": float(scaled.std()) * unit, "min": low, "max": high}
-            rows += [(name, number(value)) for name, value in spread.items()]
+            rows += [(name, number(value or 0.0)) for name, value in spread.items()]
             summary["histogram"] = _histogram(finite, low, high)
     nans = int(np.count_nonzero(np.isnan(x))) if finite.size < x.size else 0
     problems = [f"{n:,} {what}" for n, what in ((nans, "NaN"), (x.size - finite.size - nans, "inf")) if n]

@@ -7,7 +7,7 @@ from typing import Any
 from gradscope.diagnosis import Finding
 from gradscope.display import MAX_ROWS
 from gradscope.plots.paint import tone_of
-from gradscope.plots.style import shortened
+from gradscope.plots.style import short_name, shortened
 from gradscope.tracing.recording import Recording
 from gradscope.tracing.source import Source
 
@@ -39,16 +39,21 @@ def place_of(source: Source) -> str:
     return f"{file_name(source.file)} line {source.line}"
 
 
+def scope_text(scope: str) -> str:
+    """A bare number is a place in a Sequential."""
+    return f"layer {scope}" if scope.isdigit() else short_name(scope, 48)
+
+
 def excerpt(source: Source, scope: str = "") -> Block:
     """The line with its expression marked."""
     line, (start, end) = source.text, source.marked_columns
     parts = line[:start].lstrip()[-MAX_LINE:], line[start:end][:MAX_LINE], line[end:][:MAX_LINE]
-    place = place_of(source) + (f", in {shortened(scope, 60)}" if scope else "")
+    place = place_of(source) + (f", in {scope_text(scope)}" if scope else "")
     return {"type": "excerpt", "place": place, "parts": parts}
 
 
 def link(recording: Recording, i: int) -> Block:
-    return {"node": i, "label": shortened(recording.label(i), 28)}
+    return {"node": i, "label": short_name(recording.label(i), 40)}
 
 
 def links(recording: Recording, rows: dict[str, Sequence[int]]) -> Block:
@@ -62,10 +67,10 @@ def links(recording: Recording, rows: dict[str, Sequence[int]]) -> Block:
     }
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]], total: int | None = None) -> Block:
-    """A cell is text, a `link` or a `chip`. `total` counts rows that the caller has already left out."""
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], total: int | None = None, rest: str = "") -> Block:
+    """A cell is text, a `link` or a `chip`. `total` includes rows already left out, which `rest` describes."""
     shown = rows[:MAX_ROWS]
-    return {"type": "table", "header": header, "rows": shown, "more": (total or len(rows)) - len(shown)}
+    return {"type": "table", "header": header, "rows": shown, "more": (total or len(rows)) - len(shown), "rest": rest}
 
 
 def chip(label: str, tone: str | None = None) -> Block:

@@ -72,11 +72,19 @@ def _table(state: Inspection, title: str, nodes: Sequence[int]) -> list[Block]:
     # NaN sorts as the largest.
     shown = np.sort(ids[np.argsort(painter.gradients.norms[ids])[-MAX_ROWS:]]).tolist()
     columns = {"gradient norm": painter.gradients} | ({"baseline": painter.baseline} if painter.baseline else {})
+    # A loop's ops share their names, so they need more to tell them apart.
+    placed = title != "parameter"
     rows = [
-        [blocks.link(recording, i), shape_text(recording, i), *(number(column.norm(i)) for column in columns.values())]
+        [
+            blocks.link(recording, i),
+            *[str(i), str(recording.source(i).line)] * placed,
+            shape_text(recording, i),
+            *(number(column.norm(i)) for column in columns.values()),
+        ]
         for i in shown
     ]
-    return [blocks.table([title, "shape", *columns], rows, len(nodes))] if rows else []
+    header = [title, *["id", "line"] * placed, "shape", *columns]
+    return [blocks.table(header, rows, len(nodes), "with smaller gradients")] if rows else []
 
 
 def group_details(state: Inspection, group: Group) -> list[Block]:
@@ -99,8 +107,8 @@ def overview(state: Inspection) -> list[Block]:
     notes = state.report.notes[:_MAX_CARDS] if state.report is not None else ()
     return [
         blocks.text(hint),
-        *_table(state, "parameter", state.recording.parameters),
         *(blocks.finding(note) | {"chip": blocks.chip("note")} for note in notes),
+        *_table(state, "parameter", state.recording.parameters),
     ]
 
 

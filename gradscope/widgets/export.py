@@ -119,6 +119,7 @@ def _trace_data(t: TracerContext) -> dict[str, Any]:
         "source": listing.files(state.painter, context=False),
         "index": listing.index(),
         "matches": [[i for i in ids if i in scenes.nodes] for _, ids in listing.entries[:MAX_ENTRIES]],
+        "lines": [{n: [i for i in ids if i in scenes.nodes] for n, ids in lines.items()} for lines in listing.lines],
         "scenes": scenes.scenes,
         "nodes": {i: node | {"lines": listing.lines_of([i])} for i, node in scenes.nodes.items()},
     }

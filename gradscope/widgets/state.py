@@ -59,7 +59,7 @@ class Inspection:
     def diagnose(self) -> Report:
         if self.report is None:
             self.report = diagnose(self.trace)
-            self.painter = replace(self.painter, report=self.report)
+            self.painter = self.painter.with_report(self.report)
         return self.report
 
     def set_color(self, mode: str) -> None:
@@ -203,9 +203,14 @@ class Inspection:
         if not self.selection:
             raise ArgumentError("Select a node first: click one in the graph.")
         selected = set(self.selection)
-        others = {key: old for key, old in self.node_clips.items() if not selected.issuperset(self.find(key))}
+        others: dict[Any, Strategy] = {}
+        for key, old in self.node_clips.items():
+            covered = self.find(key)
+            # A key that covers more than the selection keeps its clip on the rest.
+            others |= dict.fromkeys([key] if selected.isdisjoint(covered) else sorted(set(covered) - selected), old)
         self.set_clips(self.clip, others | (dict.fromkeys(self.keys_for_selection(), strategy) if strategy else {}))
 
     def clip_of_selection(self) -> Strategy | None:
+        """Of several keys that match a node, the last one counts."""
         first = self.selection[0] if self.selection else None
-        return next((strategy for key, strategy in self.node_clips.items() if first in self.find(key)), None)
+        return next((self.node_clips[key] for key in reversed(list(self.node_clips)) if first in self.find(key)), None)

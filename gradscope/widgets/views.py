@@ -10,6 +10,7 @@ from gradscope.backend import to_host
 from gradscope.diagnosis import Report, diagnose
 from gradscope.display import MAX_ROWS, count, number
 from gradscope.plots.flow import thinned
+from gradscope.plots.paint import tone_of
 from gradscope.plots.palette import decades, power_of_ten
 from gradscope.plots.style import shortened
 from gradscope.tracing.folding_groups import Group, start_of
@@ -113,6 +114,7 @@ def graph_marks(state: Inspection) -> Data:
         "selected": [state.group[0]] if state.group and state.group[0] in state.drawn.groups else selected,
         "holding": holding,
         "path": path_keys(state, state.finding.path if state.finding else ()),
+        "pathTone": state.finding and tone_of(state.finding),
         "clipped": path_keys(state, state.find(list(state.node_clips))),
         "color": state.color,
         "loop": loop_bar(state),

@@ -9,6 +9,7 @@ from gradscope.plots.outline import READABLE_BOXES, Outline
 from gradscope.plots.paint import Painter
 from gradscope.plots.palette import NON_FINITE, SEQUENTIAL, Scale, brief
 from gradscope.plots.scene import build_scene
+from gradscope.plots.style import short_name
 from gradscope.tracing.folding import fold
 from gradscope.tracing.folding_groups import Group
 from tests import programs
@@ -85,6 +86,46 @@ def test_round_off_in_a_softmax_does_not_stretch_the_scale():
     t = programs.transformer(1)
     gradients = Gradients.of(t, fold(t))
     assert {t.node(i).op for i in np.flatnonzero(gradients.reached & ~gradients.plottable)} == {"max"}
+
+
+def test_round_off_in_a_bias_that_cancels_does_not_stretch_the_scale():
+    attention, x = gs.nn.MultiheadAttention(4, 2), np.random.default_rng(0).normal(size=(3, 2, 4))
+    with gs.trace(attention) as t:
+        np.sum(attention(x, x, x)[0] ** 2).backward()
+    assert Gradients.of(t, fold(t)).positive().min() > 1e-6
+
+    def centred(b):
+        h = x + b
+        return np.sum((h - np.mean(h, axis=(0, 1))) ** 3)
+
+    t = programs.traced(centred, b=np.ones(4))
+    assert not Gradients.of(t, fold(t)).plottable[t.node("b").id]
+
+
+def test_a_model_opens_as_its_blocks_all_closed_and_numbered():
+    def block(w):
+        return w + np.tanh(np.sin(w * 2) * 3)
+
+    def loss_of(w):
+        for _ in range(12):
+            w = block(w)
+        return np.sum(w)
+
+    labels = [box["label"] for box in scene_of(programs.traced(loss_of, w=[1.0]))["boxes"]]
+    assert labels == [*(f"block #{n}" for n in range(12)), "loss"]
+
+
+def test_a_value_that_is_not_finite_is_marked_although_its_gradient_is():
+    t = programs.traced(lambda w: np.sum(np.log(w * 2) + 1), w=[-1.0, 1.0])
+    gradients = Gradients.of(t, fold(t))
+    painter = Painter(fold(t), gradients, gradients).with_report(gs.diagnose(t))
+    boxes = build_scene(painter, Outline(fold(t)).drawn())["boxes"]
+    assert [box["nonFinite"] for box in boxes] == [False, True, True, True]
+
+
+def test_a_long_path_keeps_its_end():
+    names = ["blocks.10.attn.weight", "blocks.10.attn.in_proj_weight_k", "a_long_plain_variable", "x.y"]
+    assert [short_name(name, 14) for name in names] == ["…attn.weight", "…proj_weight_k", "a_long_plain_…", "x.y"]
 
 
 def test_nodes_match_across_a_fix_that_adds_ops():

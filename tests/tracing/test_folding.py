@@ -195,6 +195,13 @@ def test_one_call_of_a_sequential_is_one_iteration_and_a_list_of_modules_is_seve
     ]
 
 
+def test_within_one_expression_only_a_real_pattern_is_a_loop():
+    layers = [layer for _ in range(40) for layer in (gs.nn.Linear(4, 4), gs.nn.Tanh())]
+    model, attention = gs.nn.Sequential(gs.nn.ReLU(), *layers, gs.nn.Linear(4, 1)), gs.nn.MultiheadAttention(4, 2)
+    assert spelled(traced(lambda x: np.sum(model(x)), x=np.ones((1, 4)))) == "relu ×40[linear tanh] linear sum"
+    assert "×" not in spelled(traced(lambda x: np.sum(attention(x, x, x)[0]), x=np.ones((3, 1, 4))))
+
+
 def test_straight_code_is_cut_into_parts():
     namespace = {"np": np}
     exec("def loss(w):\n" + " w = w * 1.0\n" * 2500 + " return np.sum(w)", namespace)

@@ -30,7 +30,7 @@ def test_statistics_leave_out_and_count_what_is_not_finite():
 
 
 def test_one_bad_element_shows_in_the_heat_map_of_a_large_array():
-    x = np.ones((10, 100, 500))
+    x = np.ones((10, MAX_ROWS * 3, MAX_COLUMNS * 8))
     x[0, 0, 0], x[-1, -1, -1] = -50, np.nan
     rows = summarize_array(x)["heat"]["rows"]
     assert (len(rows), len(rows[0])) == (MAX_ROWS, MAX_COLUMNS)

@@ -11,8 +11,12 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
 import gradscope as gs
+from gradscope.plots.style import to_png
 from gradscope.widgets.inspector import show
+from gradscope.widgets.listing import Listing
 from gradscope.widgets.pane import Pane, parts_of
+from gradscope.widgets.pictures import still_picture
+from gradscope.widgets.state import Inspection
 from tests import programs
 
 
@@ -174,6 +178,18 @@ def test_a_node_clip_acts_on_the_selection_and_reset_undoes_it(inspect, chosen):
     assert inspector.replayed is t and inspector.node_clips == {}
 
 
+def test_one_node_of_a_clipped_name_can_have_another_clip_or_none(inspect):
+    t = programs.mlp()
+    inspector = inspect(t)
+    pane = row(inspector, "nodes")
+    first, second, third = (node.id for node in t.nodes("h"))
+    inspector.node_clips, inspector.selection = {"h": gs.GlobalNorm(0.5)}, second
+    slide(pane, "0.25")
+    assert pane.data["value"] == 0.25
+    slide(pane, None)
+    assert inspector.node_clips == dict.fromkeys([first, third], gs.GlobalNorm(0.5))
+
+
 def test_the_end_of_a_drag_does_not_outlive_a_later_click(inspect):
     inspector = inspect(programs.mlp())
     nodes, parameters = row(inspector, "nodes"), row(inspector, "parameters")
@@ -240,6 +256,25 @@ def test_display_adds_the_findings_and_a_picture_for_a_saved_notebook():
     assert widget["text/plain"] == "<Inspector: 5 nodes, 1 parameter, 1 backward pass>"
     assert findings["text/plain"] == repr(gs.diagnose(t))
     assert "image/png" in picture
+
+
+@pytest.mark.parametrize("color", ["size", "gain", "zeros", "verdict", "change"])
+def test_the_saved_picture_can_be_drawn_in_every_colouring(inspect, color):
+    inspector = inspect(programs.mlp(layers=1), baseline=programs.mlp(layers=1))
+    inspector.color = color
+    assert to_png(still_picture(inspector.state)).startswith(b"\x89PNG")
+
+
+def test_a_line_that_calls_a_function_stands_for_the_ops_inside():
+    t = programs.nan_gradient()
+    state = Inspection(t)
+    state.diagnose()
+    listing = Listing(state.folding)
+    rows = {row["text"].strip(): row for row in listing.files(state.painter)[0]["lines"]}
+    call = rows["loss = loss_of(*params.values())"]
+    assert listing.lines[0][call["number"]] == state.folding.ops
+    assert (0, call["number"]) in listing.lines_of(state.folding.ops)
+    assert [text for text, row in rows.items() if row.get("finding")] == ["distance = np.sqrt(square)"]
 
 
 def test_closing_frees_the_trace_and_every_widget():

@@ -19,8 +19,13 @@ function tableCell(cell, send) {
   return html("td", {}, cell?.chip ? chip(cell) : cell?.label ? nodeLink(cell, send) : cell);
 }
 
-function andMore(more) {
-  return more > 0 && html("span", { class: "gs-muted" }, `and ${thousands(more)} more`);
+function andMore(more, rest = "") {
+  return more > 0 && html("span", { class: "gs-muted" }, `and ${thousands(more)} more ${rest}`);
+}
+
+/** A message, with what it puts between backticks set as code. */
+export function prose(message) {
+  return message.split(/`([^`]+)`/).map((part, i) => (i % 2 ? html("code", {}, part) : part));
 }
 
 const BLOCKS = {
@@ -32,7 +37,7 @@ const BLOCKS = {
       block.facts.map((fact) => [" ", html("span", { class: "gs-fact" }, fact)]),
       block.chip && chip(block.chip),
     ),
-  text: ({ text, tone }) => html("div", { class: tone ? `gs-notice gs-${tone}` : "gs-muted" }, text),
+  text: ({ text, tone }) => html("div", { class: tone ? `gs-notice gs-${tone}` : "gs-muted" }, prose(text)),
   code: ({ text }) => html("div", { class: "gs-code gs-copyable" }, text),
   excerpt: ({ place, parts: [before, marked, after] }) =>
     html(
@@ -46,8 +51,8 @@ const BLOCKS = {
       "div",
       { class: classes("gs-notice gs-card", toneClass(label.tone)) },
       html("div", {}, chip(label), " ", html("span", { class: "gs-place" }, place)),
-      html("div", {}, message),
-      fix && html("div", {}, html("b", {}, "Fix: "), fix),
+      html("div", {}, prose(message)),
+      fix && html("div", {}, html("b", {}, "Fix: "), prose(fix)),
     ),
   arrays: ({ arrays }) => html("div", { class: "gs-arrays" }, arrays.map(arrayView)),
   links: ({ rows }, send) =>
@@ -58,7 +63,7 @@ const BLOCKS = {
         html("div", {}, html("h4", {}, title), links.map((link) => nodeLink(link, send)), andMore(more)),
       ),
     ),
-  table: ({ header, rows, more }, send) =>
+  table: ({ header, rows, more, rest }, send) =>
     html(
       "div",
       { class: "gs-table" },
@@ -68,7 +73,7 @@ const BLOCKS = {
         html("thead", {}, html("tr", {}, header.map((title) => html("th", {}, title)))),
         html("tbody", {}, rows.map((row) => html("tr", {}, row.map((cell) => tableCell(cell, send))))),
       ),
-      andMore(more),
+      andMore(more, rest),
     ),
   picture: (block) => picture(block),
 };

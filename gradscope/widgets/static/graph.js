@@ -78,9 +78,10 @@ class Graph {
     this.pinned = null;
   }
 
-  mark({ selected, holding, path, clipped, color, loop }) {
+  mark({ selected, holding, path, pathTone, clipped, color, loop }) {
     if (color !== this.color) this.paint(color);
-    const sets = { selected, holding, "on-path": path, clipped };
+    this.drawing.style.setProperty("--path", `var(--gs-${pathTone ?? "bad"})`);
+    const sets = { selected, holding, clipped };
     for (const [name, keys] of Object.entries(sets)) {
       const marked = new Set(keys);
       this.nodes.forEach(({ shape, element }) => element.classList.toggle(`gs-${name}`, marked.has(shape.key) && shape.kind !== "more"));
@@ -91,11 +92,12 @@ class Graph {
       element.classList.toggle("gs-on-path", edge.tail !== edge.head && onPath.has(edge.tail) && onPath.has(edge.head));
     }
     this.loop.show(loop);
-    const changed = String(selected) !== String(this.selected);
-    this.selected = selected;
     if (chosen.has(this.cursor?.shape.key)) this.cursor = this.find(this.cursor.shape.key, this.cursor.shape);
     else this.cursor = this.nodes.find(({ shape }) => chosen.has(shape.key));
-    if (changed && this.cursor) this.viewport.reveal(this.cursor.element);
+    // The marks can arrive ahead of the drawing that has their nodes.
+    const inSight = this.cursor && String(selected);
+    if (inSight && inSight !== this.revealed) this.viewport.reveal(this.cursor.element);
+    this.revealed = inSight;
   }
 
   setIndex(index) {

@@ -77,7 +77,7 @@ class StoredTrace {
       case "match":
         return this.reveal(trace.matches[action.index]);
       case "line":
-        return this.reveal(ids.filter((id) => String(trace.nodes[id].lines) === String([action.file, action.line])));
+        return this.reveal(trace.lines[action.file][action.line]);
       case "position":
         return this.reveal([closest(ids.toReversed(), action.position, (id) => trace.nodes[id].position)]);
       case "finding":
@@ -98,7 +98,8 @@ class StoredTrace {
     const nodes = selected.map((key) => trace.nodes[key]).filter(Boolean);
     const details = trace.nodes[selected.at(-1)]?.details ?? scene.groups[selected.at(-1)] ?? trace.overview;
     panes.details.show(stored ? details : NOT_STORED);
-    panes.graph.mark({ selected, holding: [], clipped: [], path: scene.paths[this.finding] ?? [], color, loop: scene.loop });
+    const [path, pathTone] = [scene.paths[this.finding] ?? [], trace.summary.findings[this.finding]?.chip.tone];
+    panes.graph.mark({ selected, holding: [], clipped: [], path, pathTone, color, loop: scene.loop });
     panes.flow.mark({ stretches: nodes.map(({ position }) => [position, position]) });
     panes.source.mark({ lines: nodes.flatMap(({ lines }) => lines) });
   }

@@ -1,6 +1,8 @@
 // The user's code, with each line's gradient and finding in the margin. A click selects the line's nodes.
 import { classes, html, replace, thousands, toneClass } from "./dom.js";
 
+const WRAP_INDENT = 4;
+
 function sourceLine(file, { number, text, count, paint, finding }, send) {
   const [colour, size] = paint ?? [];
   return html(
@@ -9,12 +11,12 @@ function sourceLine(file, { number, text, count, paint, finding }, send) {
       class: classes("gs-line", toneClass(finding?.tone)),
       "data-line": number,
       style: colour && `--paint: ${colour}`,
-      title: finding?.message ?? (count && `${thousands(count)} on this line; the largest gradient norm is in the margin`),
+      title: finding?.message ?? (count && `Runs ${thousands(count)} of the ops; the largest gradient norm is in the margin`),
       onclick: () => count && send({ type: "line", file, line: number }),
     },
     html("span", { class: "gs-size" }, size),
-    html("span", { class: "gs-number" }, String(number)),
-    html("span", { class: "gs-text" }, text, finding && html("span", { class: "gs-chip" }, finding.kind)),
+    html("span", { class: "gs-number" }, finding && html("i", {}, "!"), String(number)),
+    html("span", { class: "gs-text", style: `--indent: ${text.search(/\S|$/) + WRAP_INDENT}ch` }, text, finding && html("span", { class: "gs-chip" }, finding.kind)),
   );
 }
 

@@ -1,5 +1,5 @@
 // The header: what the trace is, and a row for each finding.
-import { chip } from "./blocks.js";
+import { chip, prose } from "./blocks.js";
 import { html, replace } from "./dom.js";
 
 function findingRow({ chip: label, place, message }, index, send) {
@@ -8,7 +8,7 @@ function findingRow({ chip: label, place, message }, index, send) {
     { class: "gs-finding", title: message, onclick: () => send({ type: "finding", index }) },
     chip(label),
     html("span", { class: "gs-place" }, place),
-    html("span", { class: "gs-message" }, message),
+    html("span", { class: "gs-message" }, prose(message)),
   );
 }
 
