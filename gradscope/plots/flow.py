@@ -2,9 +2,11 @@
 
 import math
 import re
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
@@ -135,6 +137,15 @@ class FlowPlot:
         ax.set_xticks(sorted(ticks), [ticks[position] for position in sorted(ticks)])
         ax.tick_params(axis="x", length=2.5, width=0.6)
         self._legend_of: list[str] = []
+
+    @property
+    def artists(self) -> list[Artist]:
+        """What `show` changes, besides the `scale_and_legend`."""
+        return [*self._bands.values(), *self._lines.values(), self._message]
+
+    @property
+    def scale_and_legend(self) -> Hashable:
+        return self.ax.get_ylim(), tuple(self.ax.get_yticks()), tuple(self._legend_of)
 
     def _set(self, name: str, nodes: _Ids, gradients: Gradients | None) -> None:
         if name in self._bands:

@@ -2,9 +2,11 @@
 
 import io
 import re
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -116,9 +118,35 @@ def plain(text: str, limit: int = 28) -> str:
 
 
 def to_png(figure: Figure, *, compression: int = 1) -> bytes:
-    """The figure as a PNG. Without an alpha channel and at a low compression, encoding is a small part of the cost."""
+    """The figure as a PNG."""
     canvas = figure.canvas if isinstance(figure.canvas, FigureCanvasAgg) else FigureCanvasAgg(figure)
-    pixels, size = canvas.print_to_buffer()  # type: ignore[no-untyped-call]
+    return _encoded(*canvas.print_to_buffer(), compression)  # type: ignore[no-untyped-call]
+
+
+def _encoded(pixels: bytes, size: tuple[int, int], compression: int = 1) -> bytes:
+    """Without an alpha channel and at a low compression, encoding is a small part of a picture's cost."""
     file = io.BytesIO()
     Image.frombuffer("RGBA", size, pixels).convert("RGB").save(file, "png", compress_level=compression)
     return file.getvalue()
+
+
+class Redrawn:
+    """A figure in which mostly just `artists` change. Its text, which costs the most, is drawn only when it must be."""
+
+    def __init__(self, figure: Figure, artists: Sequence[Artist]) -> None:
+        self._canvas: Any = figure.canvas
+        self._artists = sorted(artists, key=lambda artist: artist.zorder)
+        self._rest: object = None
+        for artist in artists:
+            artist.set_animated(True)
+
+    def to_png(self, rest: Hashable) -> bytes:
+        """`rest` stands for everything else in the figure, and must differ whenever that does."""
+        canvas = self._canvas
+        if rest != self._rest:
+            canvas.draw()
+            self._rest, self._background = rest, canvas.copy_from_bbox(canvas.figure.bbox)
+        canvas.restore_region(self._background)
+        for artist in self._artists:
+            canvas.figure.draw_artist(artist)
+        return _encoded(canvas.buffer_rgba(), canvas.get_width_height())

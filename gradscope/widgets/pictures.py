@@ -10,7 +10,7 @@ from gradscope.plots.check import draw_check
 from gradscope.plots.flow import FlowPlot
 from gradscope.plots.graph import draw_scene
 from gradscope.plots.scene import build_scene
-from gradscope.plots.style import FONT_SIZE, THEMES, Picture, new_figure, to_png
+from gradscope.plots.style import FONT_SIZE, THEMES, Picture, Redrawn, new_figure, to_png
 from gradscope.widgets.state import Inspection
 
 _FLOW_HEIGHT, _CHECK_HEIGHT = 182, 190
@@ -19,7 +19,11 @@ _FLOW_MARGINS = 46, 37, 18, 28
 
 
 def picture(figure: Figure, theme: str) -> dict[str, Any]:
-    return {"png": base64.b64encode(to_png(figure)).decode(), "theme": theme}
+    return _embedded(to_png(figure), theme)
+
+
+def _embedded(png: bytes, theme: str) -> dict[str, Any]:
+    return {"png": base64.b64encode(png).decode(), "theme": theme}
 
 
 class FlowPicture:
@@ -34,6 +38,7 @@ class FlowPicture:
         self._figure.text(
             14 / width, 1 - 19 / _FLOW_HEIGHT, "Gradient flow", color=colours.text, size=FONT_SIZE + 0.5, weight="bold"
         )
+        self._redrawn = Redrawn(self._figure, self._plot.artists)
 
     def draw(self, state: Inspection) -> dict[str, Any]:
         """With the place of the axes, so that the page can mark the selection and take clicks."""
@@ -43,7 +48,8 @@ class FlowPicture:
         else:
             self._plot.show(painter.gradients, painter.recorded, "before clipping")
         limits = list(map(float, self._plot.ax.get_xlim()))
-        return picture(self._figure, self._theme) | {"axes": self._box, "limits": limits}
+        png = self._redrawn.to_png(self._plot.scale_and_legend)
+        return _embedded(png, self._theme) | {"axes": self._box, "limits": limits}
 
 
 def check_picture(check: Check, width: int, theme: str) -> dict[str, Any]:

@@ -66,15 +66,14 @@ def summary(state: Inspection) -> Data:
 
 def keys_of(state: Inspection, nodes: Sequence[int]) -> tuple[list[str], list[str]]:
     """The drawn shapes that some nodes fill, and the folded boxes that hold some of them."""
-    folding, boxes, ids = state.folding, state.drawn.boxes, np.unique(np.array(nodes, np.intp))
+    folding, boxes, ids = state.folding, state.drawn.boxes, np.array(nodes, np.intp)
     ops, sources = ids[folding.is_op[ids]], ids[~folding.is_op[ids]]
     starts = [start_of(box.child) for box in boxes]
-    counts = Counter((np.searchsorted(starts, folding.positions[ops], side="right") - 1).tolist())
-    filled = [
-        n for n, inside in counts.items() if not isinstance(child := boxes[n].child, Group) or inside == len(child)
-    ]
+    counts = np.bincount(np.searchsorted(starts, folding.positions[ops], side="right") - 1)
+    touched = np.flatnonzero(counts).tolist()
+    filled = [n for n in touched if not isinstance(child := boxes[n].child, Group) or counts[n] == len(child)]
     homes = set((np.searchsorted(starts, folding.positions[sources], side="right") - 1).tolist()) - {-1}
-    holding = [n for n in {*counts, *homes} if n not in filled and isinstance(boxes[n].child, Group)]
+    holding = [n for n in homes.union(touched).difference(filled) if isinstance(boxes[n].child, Group)]
     return [*(boxes[n].key for n in filled), *map(str, sources.tolist())], sorted(boxes[n].key for n in holding)
 
 
@@ -123,7 +122,7 @@ def graph_marks(state: Inspection) -> Data:
 
 def flow_marks(state: Inspection) -> Data:
     """The selection as stretches of positions."""
-    positions = np.unique(state.folding.positions[list(state.selection)])
+    positions = np.sort(state.folding.positions[list(state.selection)])
     positions = positions[positions >= 0]
     breaks = np.flatnonzero(np.diff(positions) > max(1, len(state.folding.ops) // _MAX_FLOW_MARKS)) + 1
     return {"stretches": [(int(run[0]), int(run[-1])) for run in np.split(positions, breaks) if run.size]}

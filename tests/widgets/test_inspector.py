@@ -15,7 +15,7 @@ from gradscope.plots.style import to_png
 from gradscope.widgets.inspector import show
 from gradscope.widgets.listing import Listing
 from gradscope.widgets.pane import Pane, parts_of
-from gradscope.widgets.pictures import still_picture
+from gradscope.widgets.pictures import FlowPicture, still_picture
 from gradscope.widgets.state import Inspection
 from tests import programs
 
@@ -263,6 +263,16 @@ def test_the_saved_picture_can_be_drawn_in_every_colouring(inspect, color):
     inspector = inspect(programs.mlp(layers=1), baseline=programs.mlp(layers=1))
     inspector.color = color
     assert to_png(still_picture(inspector.state)).startswith(b"\x89PNG")
+
+
+def test_a_redrawn_flow_is_the_same_picture_as_a_fresh_one():
+    state = Inspection(programs.mlp())
+    reused, seen = FlowPicture(state, 400, "light"), set()
+    for limit in (1.0, 1.2, 1e-6, None):
+        state.set_clips(limit and gs.GlobalNorm(limit), None)
+        png = reused.draw(state)["png"]
+        assert png == FlowPicture(state, 400, "light").draw(state)["png"] and png not in seen
+        seen.add(png)
 
 
 def test_a_line_that_calls_a_function_stands_for_the_ops_inside():
