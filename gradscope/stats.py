@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,7 +103,7 @@ def start_norms(arrays: Sequence[Array]) -> Pending:
             for chosen, rows in _stacks(arrays):
                 squares[chosen] = np.vecdot(rows, rows) if len(rows) > 1 else sum_of_squares(rows)
         found = np.sqrt(squares).tolist()
-        for i in np.flatnonzero(~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1]))):
+        for i in np.flatnonzero(~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1]))).tolist():
             found[i] = norm(arrays[i])
     return Pending([], lambda _: found)
 
@@ -111,10 +112,12 @@ def _measure(rows: Array) -> tuple[Array, Array, Array]:
     """The sum of squares, largest magnitude and number of zeros of each row of a real matrix, left on its device."""
     if len(rows) == 1:
         return sum_of_squares(rows), np.maximum(rows.max(), -rows.min()), np.count_nonzero(rows == 0)
-    peaks, zeros = abs(rows).max(axis=1), rows == 0
+    sizes, zeros = abs(rows), rows == 0
     if is_gpu_array(rows):
-        return np.square(rows, dtype=np.float64).sum(axis=1), peaks, zeros.sum(axis=1)
-    return np.einsum("ij,ij->i", rows, rows), peaks, zeros.sum(axis=1) if zeros.any() else 0
+        return np.square(rows, dtype=np.float64).sum(axis=1), sizes.max(axis=1), zeros.sum(axis=1)
+    # Along rows, `argmax` is several times faster than `max`, and it too stops at a NaN.
+    peaks = sizes[np.arange(len(rows)), sizes.argmax(axis=1)]
+    return np.vecdot(rows, rows), peaks, zeros.sum(axis=1, dtype=np.uint16) if zeros.any() else 0
 
 
 def _stacks(arrays: Sequence[Array]) -> Iterator[tuple[list[int], Array]]:
@@ -134,17 +137,45 @@ def _stacks(arrays: Sequence[Array]) -> Iterator[tuple[list[int], Array]]:
             yield chosen, _as_real(stack).reshape(len(chosen), size)
 
 
+def _underlying(view: Array) -> Array:
+    """The smallest array at hand that has the elements of `view` in the same proportions."""
+    if 0 in view.strides:
+        view = view[tuple(slice(None if stride else 1) for stride in view.strides)]
+    base = view.base
+    return base if type(base) is type(view) and base.size == view.size and base.dtype == view.dtype else view
+
+
 def summarize(arrays: Sequence[Array]) -> NDArray[Any]:
     """A `SUMMARY` row for each array. From a GPU they all come in one transfer."""
-    table, (squares, peaks, zeros) = np.zeros(len(arrays), SUMMARY), np.zeros((3, len(arrays)))
-    sizes = np.maximum([x.size for x in arrays], 1)
-    with np.errstate(all="ignore"):
-        started = [(chosen, Pending(_measure(rows))) for chosen, rows in _stacks(arrays)]
-        for (chosen, _), found in zip(started, settle(*(pending for _, pending in started)), strict=True):
-            squares[chosen], peaks[chosen], zeros[chosen] = found
-        table["norm"] = np.sqrt(squares)
-        for i in np.flatnonzero(~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1])) & (peaks != 0)):
-            table["norm"][i] = norm_from(squares[i], arrays[i])
-    table["rms"], table["max_abs"] = table["norm"] / np.sqrt(sizes), abs(peaks)
+    # Sums, reshapes and reductions hand on a gradient or a view of it, so about half need no measuring of their own.
+    measured = [x if x.base is None or x.size <= _STACKED_SIZE else _underlying(x) for x in arrays]
+    identities = list(map(id, measured))
+    distinct = dict(zip(identities, measured, strict=True))
+    row_of = dict(zip(distinct, range(len(distinct)), strict=True))
+    rows = np.fromiter(map(row_of.__getitem__, identities), np.intp, len(arrays))
+    sizes, own_sizes = _sizes(distinct.values())[rows], _sizes(arrays)
+    norm, peaks, zeros = _measure_all(list(distinct.values()))[:, rows]
+    table = np.empty(len(arrays), SUMMARY)
+    with np.errstate(over="ignore"):
+        table["norm"] = norm * np.sqrt(own_sizes / sizes)
+    table["rms"], table["max_abs"] = norm / np.sqrt(sizes), abs(peaks)
     table["zero_fraction"], table["finite"] = zeros / sizes, np.isfinite(peaks)
     return table
+
+
+def _sizes(arrays: Collection[Array]) -> NDArray[np.intp]:
+    """The size of each array, with 1 for an empty one so that it can divide."""
+    return np.maximum(np.fromiter(map(attrgetter("size"), arrays), np.intp, len(arrays)), 1)
+
+
+def _measure_all(arrays: Sequence[Array]) -> NDArray[np.float64]:
+    """Three rows: the norm, largest magnitude and number of zeros of each array."""
+    squares, peaks, zeros = np.zeros((3, len(arrays)))
+    with np.errstate(all="ignore"):
+        started = [(np.array(chosen), Pending(_measure(rows))) for chosen, rows in _stacks(arrays)]
+        for (chosen, _), found in zip(started, settle(*(pending for _, pending in started)), strict=True):
+            squares[chosen], peaks[chosen], zeros[chosen] = found
+        norm = np.sqrt(squares)
+        for i in np.flatnonzero(~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1])) & (peaks != 0)).tolist():
+            norm[i] = norm_from(squares[i], arrays[i])
+    return np.stack([norm, peaks, zeros])

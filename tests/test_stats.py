@@ -25,3 +25,16 @@ def test_non_finite_empty_and_scalar_arrays():
     )
     np.testing.assert_array_equal(table["norm"], [np.nan, np.inf, 0, 0, 2])
     assert table["finite"].tolist() == [False, False, True, True, True]
+
+
+def test_views_are_measured_like_their_copies():
+    x = np.random.default_rng(0).normal(size=(20, 30, 40))
+    x[x < -1] = 0
+    windows = np.lib.stride_tricks.sliding_window_view(x, 3, axis=0)
+    views = [x, x.T, x.reshape(-1), x[::-1], x[:10], x[:, ::2], x.view(np.int64), x.view(complex), windows, windows.T]
+    views += [np.broadcast_to(part, x.shape) for part in (x[0], x[:, :1], x[0, 0, 0])]
+    views += [np.broadcast_to(x, (2, *x.shape)), x]
+    for view, row in zip(views, stats.summarize(views), strict=True):
+        size = abs(view).astype(float)
+        expected = (np.sqrt(np.sum(size**2)), np.sqrt(np.mean(size**2)), size.max(), np.mean(size == 0), True)
+        assert row.tolist() == pytest.approx(expected)

@@ -71,7 +71,7 @@ def backward(handle: Handle, grad: Any) -> None:
         raise AutogradError(
             "This tensor needs no gradient, so there is nothing to differentiate. Create the parameters with "
             "gs.tensor(array, requires_grad=True), and compute the loss outside gs.no_grad() with no .detach() on "
-            "every path to them."
+            "every path to them. Under no_grad, w = w - step makes a new tensor that needs none: write w -= step."
         )
     run = plan(root, seed_for(root, grad))
     _refuse_stale(run)

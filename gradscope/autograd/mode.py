@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,9 +33,10 @@ def changed_mode(**changes: Any) -> Iterator[None]:
         MODE.reset(token)
 
 
-def no_grad() -> "contextlib._GeneratorContextManager[None]":
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
     """A context manager and decorator under which nothing needs a gradient and parameters may be written."""
-    return changed_mode(grad_enabled=False)
+    block = changed_mode(grad_enabled=False)
+    return block if function is None else block(function)
 
 
 def untraced(*, grad_enabled: bool = True) -> contextlib.AbstractContextManager[None]:

@@ -16,7 +16,7 @@ from gradscope.autograd.handle import node_of
 from gradscope.autograd.mode import MODE, Mode
 from gradscope.autograd.node import Node as EngineNode
 from gradscope.autograd.parameters import named_tensors
-from gradscope.autograd.tape import Interceptors, Pass, Tape, memory_of
+from gradscope.autograd.tape import Interceptors, Pass, Tape, WriteGradient, memory_of
 from gradscope.backend import Array, Shape, copy_of, device_of, is_gpu_array, to_device
 from gradscope.clipping.clipper import clip_arrays, require_strategy
 from gradscope.clipping.results import ClippingResult, ClippingResults
@@ -270,13 +270,13 @@ class TracerContext(Tape):
         return flow.copy()
 
     def _measure_flow(self) -> NDArray[Any]:
-        ids = self.recording.ids
+        id_of = self.recording.ids.__getitem__
         totals: dict[int, Array] = {}
-        with np.errstate(all="ignore"):
-            for run in self.passes:
-                for node, g in run.gradients.items():
-                    i, g = ids[node], getattr(g, "piece", g)
-                    totals[i] = totals[i] + g if i in totals else g
+        for run in self.passes:
+            gradients = [g.piece if type(g) is WriteGradient else g for g in run.gradients.values()]
+            found = dict(zip(map(id_of, run.gradients), gradients, strict=True))
+            with np.errstate(all="ignore"):
+                totals |= found | {i: totals[i] + found[i] for i in totals.keys() & found.keys()}
         totals.update(self.final_gradients)
         reached = sorted(totals)
         flow = np.empty(len(reached), FLOW)
