@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ _SAFE_SQUARES = (1e-28, 1e30)
 # Arrays up to this size are measured in stacks, where NumPy's cost per call would otherwise dominate.
 _STACKED_SIZE = 4096
 _FEW_ARRAYS = 10
+_SMALLEST_STACK = 4
 _STACK_ELEMENTS = 1 << 16
 # BLAS sums float32 in float32, so long sums go in pieces.
 _DOT_ELEMENTS = 1 << 20
@@ -59,7 +60,7 @@ def _as_real(x: Array) -> Array:
 def sum_of_squares(x: Array) -> Array:
     """The sum of the squared magnitudes, left on the device of `x`. Hand it to `norm_from`: it may be out of range."""
     flat = _as_real(x).ravel("K")
-    if is_gpu_array(flat):
+    if type(flat) is not np.ndarray and is_gpu_array(flat):
         return np.square(flat, dtype=np.float64).sum()
     if flat.size <= _DOT_ELEMENTS:
         return float(np.vdot(flat, flat))
@@ -99,42 +100,59 @@ def start_norms(arrays: Sequence[Array]) -> Pending:
         found = list(map(norm, arrays))
     else:
         squares = np.zeros(len(arrays))
+        alone, stacks = _grouped(arrays)
         with np.errstate(all="ignore"):
-            for chosen, rows in _stacks(arrays):
-                squares[chosen] = np.vecdot(rows, rows) if len(rows) > 1 else sum_of_squares(rows)
-        found = np.sqrt(squares).tolist()
-        for i in np.flatnonzero(~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1]))).tolist():
-            found[i] = norm(arrays[i])
+            squares[alone] = [sum_of_squares(arrays[i]) for i in alone]
+            for chosen in stacks:
+                rows = _rows(arrays, chosen)
+                squares[chosen] = np.vecdot(rows, rows)
+        found = _norms_from(squares, arrays).tolist()
     return Pending([], lambda _: found)
 
 
-def _measure(rows: Array) -> tuple[Array, Array, Array]:
+def _norms_from(squares: NDArray[np.float64], arrays: Sequence[Array], nonzero: Any = True) -> NDArray[np.float64]:
+    """`norm_from` for many arrays. Those known to be all zero need no second look."""
+    found = np.sqrt(squares)
+    for i in np.flatnonzero(~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1])) & nonzero).tolist():
+        found[i] = norm_from(squares[i], arrays[i])
+    return found
+
+
+def _grouped(arrays: Sequence[Array]) -> tuple[list[int], list[list[int]]]:
+    """The positions of the arrays to measure one by one, and of each stack of small ones. Empty arrays are left out."""
+    alike = defaultdict(list)
+    for position, x in enumerate(arrays):
+        alike[x.shape, x.dtype, type(x)].append(position)
+    alone: list[int] = []
+    stacks: list[list[int]] = []
+    for (shape, _, _), positions in alike.items():
+        size = math.prod(shape)
+        if size and (size > _STACKED_SIZE or len(positions) < _SMALLEST_STACK):
+            alone += positions
+        elif size:
+            height = _STACK_ELEMENTS // size
+            stacks += [positions[start : start + height] for start in range(0, len(positions), height)]
+    return alone, stacks
+
+
+def _rows(arrays: Sequence[Array], chosen: list[int]) -> Array:
+    return _as_real(module_of(arrays[chosen[0]]).array([arrays[i] for i in chosen])).reshape(len(chosen), -1)
+
+
+def _measure(x: Array) -> tuple[Array, Array, Array, Array]:
+    """The sum of squares, the largest and smallest element and the number of zeros, left on the device."""
+    flat = _as_real(x).ravel("K")
+    return sum_of_squares(flat), flat.max(), flat.min(), np.count_nonzero(flat == 0)
+
+
+def _measure_rows(rows: Array) -> tuple[Array, Array, Array]:
     """The sum of squares, largest magnitude and number of zeros of each row of a real matrix, left on its device."""
-    if len(rows) == 1:
-        return sum_of_squares(rows), np.maximum(rows.max(), -rows.min()), np.count_nonzero(rows == 0)
     sizes, zeros = abs(rows), rows == 0
     if is_gpu_array(rows):
         return np.square(rows, dtype=np.float64).sum(axis=1), sizes.max(axis=1), zeros.sum(axis=1)
     # Along rows, `argmax` is several times faster than `max`, and it too stops at a NaN.
     peaks = sizes[np.arange(len(rows)), sizes.argmax(axis=1)]
     return np.vecdot(rows, rows), peaks, zeros.sum(axis=1, dtype=np.uint16) if zeros.any() else 0
-
-
-def _stacks(arrays: Sequence[Array]) -> Iterator[tuple[list[int], Array]]:
-    """The arrays that are not empty as rows of real matrices, with the position of each row's array."""
-    alike = defaultdict(list)
-    for position, x in enumerate(arrays):
-        alike[x.shape, x.dtype, type(x)].append(position)
-    for (shape, _, _), positions in alike.items():
-        size = math.prod(shape)
-        if size == 0:
-            continue
-        per_stack = _STACK_ELEMENTS // size if size <= _STACKED_SIZE else 1
-        for start in range(0, len(positions), per_stack):
-            chosen = positions[start : start + per_stack]
-            first = arrays[chosen[0]]
-            stack = first.ravel("K") if len(chosen) == 1 else module_of(first).array([arrays[i] for i in chosen])
-            yield chosen, _as_real(stack).reshape(len(chosen), size)
 
 
 def _underlying(view: Array) -> Array:
@@ -171,11 +189,14 @@ def _sizes(arrays: Collection[Array]) -> NDArray[np.intp]:
 def _measure_all(arrays: Sequence[Array]) -> NDArray[np.float64]:
     """Three rows: the norm, largest magnitude and number of zeros of each array."""
     squares, peaks, zeros = np.zeros((3, len(arrays)))
+    alone, stacks = _grouped(arrays)
     with np.errstate(all="ignore"):
-        started = [(np.array(chosen), Pending(_measure(rows))) for chosen, rows in _stacks(arrays)]
-        for (chosen, _), found in zip(started, settle(*(pending for _, pending in started)), strict=True):
+        singly, *stacked = settle(
+            Pending([found for i in alone for found in _measure(arrays[i])]),
+            *[Pending(_measure_rows(_rows(arrays, chosen))) for chosen in stacks],
+        )
+        squares[alone], highest, lowest, zeros[alone] = np.array(singly, float).reshape(-1, 4).T
+        peaks[alone] = np.maximum(highest, -lowest)
+        for chosen, found in zip(map(np.array, stacks), stacked, strict=True):
             squares[chosen], peaks[chosen], zeros[chosen] = found
-        norm = np.sqrt(squares)
-        for i in np.flatnonzero(~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1])) & (peaks != 0)).tolist():
-            norm[i] = norm_from(squares[i], arrays[i])
-    return np.stack([norm, peaks, zeros])
+        return np.stack([_norms_from(squares, arrays, peaks != 0), peaks, zeros])

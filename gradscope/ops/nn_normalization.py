@@ -8,6 +8,7 @@ import numpy as np
 from gradscope.backend import Array
 from gradscope.ops.axes import kept_shape, reduced_count
 from gradscope.ops.registry import Op, define
+from gradscope.ops.short_axes import max_along
 from gradscope.ops.sources import cast
 
 Axes: TypeAlias = tuple[int, ...]
@@ -28,10 +29,7 @@ def _along_rows(x: Array, axes: Axes) -> bool:
 def _peak(x: Array, axes: Axes) -> Array:
     if not x.size:
         return x.sum(axes, keepdims=True)
-    if _along_rows(x, axes):
-        peaks = x.argmax(-1, keepdims=True)
-        return x.take(peaks + np.arange(0, x.size, x.shape[-1]).reshape(peaks.shape))
-    return x.max(axes, keepdims=True)
+    return max_along(x, axes[0] if len(axes) == 1 else axes, keepdims=True)
 
 
 def _total(x: Array, axes: Axes) -> Array:

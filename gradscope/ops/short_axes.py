@@ -12,6 +12,7 @@ from gradscope.backend import Array
 from gradscope.ops.axes import Axis, kept_shape, reduced_axes
 
 _MIN_RESULTS = 1000
+_MIN_ROWS, _MAX_ROW = 100, 512
 # Each slice reads through the whole array, so more of them pay only while it stays in the cache.
 _MAX_SLICES, _MAX_CACHED_SLICES, _CACHE_BYTES = 4, 12, 4 << 20
 
@@ -40,10 +41,27 @@ def sum_along(x: Array, axis: Axis, keepdims: bool) -> Array:
     return np.add.reduce(x, axis, keepdims=keepdims)  # type: ignore[call-overload]
 
 
-# These two call methods, because CuPy has no `maximum.reduce`.
+def _has_short_rows(x: Array, axis: Axis) -> bool:
+    if type(x) is not np.ndarray or x.ndim < 2 or axis not in (-1, x.ndim - 1) or not x.flags.c_contiguous:
+        return False
+    return 0 < x.shape[-1] <= _MAX_ROW and x.size >= _MIN_ROWS * x.shape[-1] and x.dtype.char in "fd"
+
+
+def _picked(x: Array, columns: Array, keepdims: bool) -> Array:
+    """One element of each row of a contiguous array."""
+    found = x.take(columns + np.arange(0, x.size, x.shape[-1]).reshape(columns.shape))
+    return found[..., None] if keepdims else found
+
+
+# These two call methods, because CuPy has no `maximum.reduce`. Finding where the extreme of a short row lies is three
+# times faster than finding its value.
 def max_along(x: Array, axis: Axis, keepdims: bool) -> Array:
-    return _by_slices(np.maximum, x, axis, keepdims) if _suits_slices(x, axis) else x.max(axis, keepdims=keepdims)
+    if _suits_slices(x, axis):
+        return _by_slices(np.maximum, x, axis, keepdims)
+    return _picked(x, x.argmax(-1), keepdims) if _has_short_rows(x, axis) else x.max(axis, keepdims=keepdims)
 
 
 def min_along(x: Array, axis: Axis, keepdims: bool) -> Array:
-    return _by_slices(np.minimum, x, axis, keepdims) if _suits_slices(x, axis) else x.min(axis, keepdims=keepdims)
+    if _suits_slices(x, axis):
+        return _by_slices(np.minimum, x, axis, keepdims)
+    return _picked(x, x.argmin(-1), keepdims) if _has_short_rows(x, axis) else x.min(axis, keepdims=keepdims)
