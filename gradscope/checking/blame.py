@@ -23,13 +23,18 @@ _LEAVING_CALLS = ("np.asarray", "gs.tensor", "gs.to_numpy")
 
 
 def blame(
-    subject: Differentiated, values: Values, checks: Sequence[Check], config: GradCheckConfig, tick: Tick
+    subject: Differentiated,
+    values: Values,
+    names: Sequence[str],
+    checks: Sequence[Check],
+    config: GradCheckConfig,
+    tick: Tick,
 ) -> tuple[list[Check], TracerContext]:
-    """`checks`, one per value, with a cause for each that failed, and the trace that their node ids refer to."""
+    """`checks`, with a cause for each that failed, and the trace that their node ids refer to."""
     with trace() as t:
         evaluation = subject.run(values)
-    for source, check in zip(evaluation.sources, checks, strict=True):
-        source.label = check.name
+    for source, name in zip(evaluation.sources, names, strict=True):
+        source.label = name
     recording = t.recording
     root = getattr(evaluation.result, "_node", None)
     feeding = _reachable([recording.ids[root]] if root in recording.ids else [], recording.inputs)
@@ -39,7 +44,8 @@ def blame(
     explained = list(checks)
     for position, check in enumerate(checks):
         if check.status == "fail":
-            downstream = _reachable([recording.ids[evaluation.sources[position]]], recording.consumers.__getitem__)
+            sources = evaluation.sources if check.input is None else [evaluation.sources[check.input]]
+            downstream = _reachable([recording.ids[x] for x in sources], recording.consumers.__getitem__)
             explained[position] = _explain(check, t, downstream, feeding, wrong)
     return explained, t
 

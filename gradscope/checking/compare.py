@@ -16,7 +16,7 @@ from gradscope.checking.patterns import recognise
 from gradscope.checking.probe import Probe
 from gradscope.checking.progress import Tick, share
 from gradscope.checking.result import SAMPLE, Check
-from gradscope.checking.subject import Subject, Values, unraveled
+from gradscope.checking.subject import Packed, Subject, Values, unraveled
 from gradscope.checking.survey import Survey
 from gradscope.display import count, number
 
@@ -69,6 +69,16 @@ def compare(
         if trusted or all(f["status"] == "pass" for f in findings) or experiment.is_repeatable(_REPEATS_AFTER_FAILURE):
             return [dataclasses.replace(blank, **found) for blank, found in zip(blanks, findings, strict=True)]
     return [unchecked(blank, **_RANDOM) for blank in blanks]
+
+
+def compare_together(packed: Packed, blank: Check, *settings: Any) -> Check:
+    """One check for several values, with the `settings` of `compare`. A failure's `input` is the worst of them."""
+    (check,) = compare(packed, [packed.vector], [blank], *settings)
+    if check.status != "fail" or check.worst_index is None:
+        return dataclasses.replace(check, worst_index=None)
+    which, index = packed.locate(*check.worst_index)
+    message = check.message.replace(f"at {[*check.worst_index]} ", f"at {[*index]} " if index else "", 1)
+    return dataclasses.replace(check, input=which, worst_index=index, message=message)
 
 
 def unchecked(blank: Check, message: str, fix: str) -> Check:

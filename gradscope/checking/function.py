@@ -1,6 +1,7 @@
 """`gradcheck`: the gradient of a whole function against finite differences."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,16 +13,20 @@ from gradscope.backend import same_bits
 from gradscope.checking.arguments import Arguments
 from gradscope.checking.blame import blame
 from gradscope.checking.callables import Differentiated, Function, WithBackward, WithGradient
-from gradscope.checking.compare import compare, unchecked
+from gradscope.checking.compare import compare, compare_together, unchecked
 from gradscope.checking.config import GradCheckConfig, config_or_default
 from gradscope.checking.draws import DIRECTION, UPSTREAM, Draws
-from gradscope.checking.progress import Progress, Tick, part, reporting
+from gradscope.checking.progress import Progress, Tick, part, reporting, share
 from gradscope.checking.result import Check, GradCheckResult
 from gradscope.checking.screen import screen
-from gradscope.checking.subject import Subject, Values, attempt
+from gradscope.checking.subject import Packed, Subject, Values, attempt, filled
+from gradscope.checking.vectors import components, finite_part, peak
 from gradscope.errors import ArgumentError, ArgumentTypeError
 
 _HIGHEST_ORDER = 4
+# Every evaluation costs all the inputs, so beyond this many those of like size share one sample of elements.
+_MOST_SEPARATE_INPUTS = 64
+_DECADES_ALIKE = 2
 _IGNORED_FIX = "Compute from fn's own arguments: it is given copies, so a variable that it closes over never changes."
 
 
@@ -101,26 +106,51 @@ def _check(
         name = arguments.variables[0].name if len(arguments.variables) == 1 else "all inputs"
         return GradCheckResult((Check(name + suffix, whole_function=True, **found),))
     notes = [] if isinstance(subject, Differentiated) else _skip_inputs_without_gradient(subject, arguments, draws)
-    blanks = [
-        Check(variable.name + suffix, "inconclusive", input=position, input_name=variable.name, whole_function=True)
-        for position, variable in enumerate(arguments.variables)
-    ]
+    names = [variable.name for variable in arguments.variables]
+
+    def blank(members: Sequence[int]) -> Check:
+        first = names[members[0]]
+        if len(members) > 1:
+            return Check(f"{first} and {len(members) - 1:,} more{suffix}", "inconclusive", whole_function=True)
+        return Check(first + suffix, "inconclusive", input=members[0], input_name=first, whole_function=True)
+
     values, trace = arguments.values, None
     evaluated = subject.quickest(values) if isinstance(subject, Differentiated) else subject
-    checks = compare(evaluated, values, blanks, config, draws, tick)
-    if order == 1 and (ignored := _ignored(subject, values, checks, draws)):
+    if len(values) <= _MOST_SEPARATE_INPUTS or config.max_elements is None:
+        groups = [[i] for i in range(len(values))]
+        checks = compare(evaluated, values, [*map(blank, groups)], config, draws, tick)
+    else:
+        groups, checks = _alike(subject, values, draws), []
+        for done, members in enumerate(groups):
+            settings = config, draws, share(tick, done, len(groups))
+            check = compare_together(Packed(evaluated, values, members), blank(members), *settings)
+            if check.input is not None:
+                check = dataclasses.replace(check, name=names[check.input] + suffix, input_name=names[check.input])
+            checks.append(check)
+    if order == 1 and (ignored := _ignored(subject, values, groups, checks, draws)):
         if len(ignored) < len(checks):
             notes.append(f"fn ignores its argument {', '.join(checks[i].name for i in ignored)}.")
         for i in ignored:
             message = f"fn ignores its argument {checks[i].name}: the output stays the same whatever its value."
             if len(ignored) == len(checks):
-                checks[i] = unchecked(blanks[i], message, _IGNORED_FIX)
+                checks[i] = unchecked(blank(groups[i]), message, _IGNORED_FIX)
             elif checks[i].status == "fail":
                 message += " Yet its gradient is not zero."
                 checks[i] = dataclasses.replace(checks[i], message=message, fix=_IGNORED_FIX)
     if isinstance(subject, Differentiated) and any(check.status == "fail" for check in checks):
-        checks, trace = blame(subject, values, checks, config, tick)
+        checks, trace = blame(subject, values, names, checks, config, tick)
     return GradCheckResult(tuple(checks), " ".join(notes), trace)
+
+
+def _alike(subject: Subject, values: Values, draws: Draws) -> list[list[int]]:
+    """The values, grouped by their size and their gradient's, so that none hides under the tolerance of another."""
+    out, pull = subject.linearize(values)
+    gradients = filled(pull(draws.array(UPSTREAM, out.shape, out.dtype.kind == "c")), values)
+    groups = defaultdict(list)
+    for i, pair in enumerate(zip(values, gradients, strict=True)):
+        sizes = np.log10([peak(finite_part(components(x))) for x in pair], dtype=float)
+        groups[values[i].dtype, *np.round(sizes / _DECADES_ALIKE)].append(i)
+    return list(groups.values())
 
 
 def _skip_inputs_without_gradient(subject: Subject, arguments: Arguments, draws: Draws) -> list[str]:
@@ -134,8 +164,10 @@ def _skip_inputs_without_gradient(subject: Subject, arguments: Arguments, draws:
     return [f"Not checked, as the gradient given is None: {', '.join(variable.name for variable in skipped)}."]
 
 
-def _ignored(subject: Subject, values: Values, checks: Sequence[Check], draws: Draws) -> list[int]:
-    """The values that can be moved anywhere with no effect on the output, and that no op of the graph reads."""
+def _ignored(
+    subject: Subject, values: Values, groups: Sequence[Sequence[int]], checks: Sequence[Check], draws: Draws
+) -> list[int]:
+    """The checks whose values can be moved anywhere with no effect on the output, and that no op of the graph reads."""
     flat = [
         i
         for i, check in enumerate(checks)
@@ -147,12 +179,13 @@ def _ignored(subject: Subject, values: Values, checks: Sequence[Check], draws: D
     out = out.copy()
     if isinstance(subject, Differentiated):
         gradients = pull(np.ones_like(out))
-        flat = [i for i in flat if gradients[i] is None]
+        flat = [i for i in flat if all(gradients[k] is None for k in groups[i])]
 
     def has_effect(i: int) -> bool:
-        x, noise = values[i], draws.array(DIRECTION, values[i].shape)
+        packed = Packed(subject, values, groups[i])
+        x, noise = packed.vector, draws.array(DIRECTION, packed.vector.shape)
         for far in (-x, x + noise, (abs(x) + 1) * 1e3 * noise, (abs(x) + 1) * -1e30 * noise):
-            moved = attempt(subject, [*values[:i], np.asarray(far, x.dtype), *values[i + 1 :]])
+            moved = attempt(packed, [far.astype(x.dtype)])
             if moved is None or not same_bits(moved, out):
                 return True
         return False

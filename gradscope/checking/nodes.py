@@ -11,7 +11,7 @@ from gradscope.autograd.handle import Handle
 from gradscope.autograd.mode import untraced
 from gradscope.autograd.node import Node
 from gradscope.backend import Array
-from gradscope.checking.compare import compare, unchecked
+from gradscope.checking.compare import compare, compare_together, unchecked
 from gradscope.checking.config import GradCheckConfig, config_or_default
 from gradscope.checking.draws import Draws
 from gradscope.checking.progress import Progress, Tick, part, reporting
@@ -24,6 +24,9 @@ from gradscope.tracing.context import TracerContext
 
 # A node with more inputs gets one check for all of them, since each check evaluates the whole op.
 _MOST_SEPARATE_INPUTS = 8
+# Constant between jumps, so that no input gives them a slope.
+STAIRCASES = frozenset(("round", "rint", "fix", "floor", "ceil", "trunc", "sign", "heaviside", "floor_divide"))
+_MANY_STEPS = 1e4
 
 
 def check_nodes(
@@ -87,6 +90,15 @@ def _chosen(t: TracerContext, nodes: Any) -> list[int]:
     return sorted({i for key in (nodes if several else [nodes]) for i in recording.find_all(key)})
 
 
+def _unless_staircase(check: Check, node: Node) -> Check:
+    """Steps that are narrower than any finite difference look like a slope."""
+    staircase = check.pattern == "missing" and check.builtin and node.op.name.partition(".")[0] in STAIRCASES
+    if not (staircase and abs(node.value).max() > _MANY_STEPS):
+        return check
+    message = "Its steps are too close together here for finite differences to stay on one."
+    return dataclasses.replace(unchecked(check, message, "Check where the result is smaller."), pattern=None)
+
+
 class _Checker:
     def __init__(self, t: TracerContext, config: GradCheckConfig | None) -> None:
         if not isinstance(t, TracerContext):
@@ -140,15 +152,16 @@ class _Checker:
         settings = self._config, self._draws, tick, upstream
         if len(subject.values) <= _MOST_SEPARATE_INPUTS:
             blanks = [self._check(i, input=p, input_name=self._input_name(i, p)) for p in subject.positions]
-            return tuple(compare(subject, subject.values, blanks, *settings))
-        packed = Packed(subject, subject.values)
-        (check,) = compare(packed, [packed.vector], [self._check(i)], *settings)
-        if check.status != "fail" or check.worst_index is None:
+            node = self._recording.nodes[i]
+            return tuple(
+                _unless_staircase(check, node) for check in compare(subject, subject.values, blanks, *settings)
+            )
+        packed = Packed(subject, subject.values, range(len(subject.values)))
+        check = compare_together(packed, self._check(i), *settings)
+        if check.input is None:
             return (check,)
-        which, index = packed.locate(*check.worst_index)
-        position, message = subject.positions[which], check.message.replace(str([*check.worst_index]), str([*index]), 1)
-        name = self._input_name(i, position)
-        return (dataclasses.replace(check, input=position, input_name=name, worst_index=index, message=message),)
+        position = subject.positions[check.input]
+        return (dataclasses.replace(check, input=position, input_name=self._input_name(i, position)),)
 
     def _without_forward(self, i: int, error: BaseException | None) -> tuple[Check, ...]:
         if not isinstance(error, TraceError):

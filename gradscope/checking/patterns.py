@@ -30,8 +30,11 @@ _UNKNOWN = Pattern(
 _PARTLY_WRONG = Pattern(
     None,
     "is wrong for some elements and right for others",
-    "If the wrong ones are picked by an index that repeats, use np.add.at(gradient, index, grad): "
-    "`gradient[index] += grad` drops the repeats. Otherwise look for a branch, a mask or an edge that is missed.",
+    "Look for a branch, a mask or an edge that the rule misses. If the wrong ones are picked by an index that "
+    "repeats, use np.add.at(gradient, index, grad): `gradient[index] += grad` drops the repeats.",
+)
+_PARTLY_NEGATED = Pattern(
+    "sign", "has the wrong sign for some elements", "Check the sign in each branch, and where np.abs is taken."
 )
 _PATTERNS = {
     pattern.name: pattern
@@ -97,6 +100,8 @@ def recognise(survey: Survey) -> Pattern:
         return _PATTERNS["missing"]
     if (abs(numeric[wrong]) <= 1e-6 * abs(analytic[wrong])).all():
         return _PATTERNS["spurious"]
+    if _close(analytic[wrong], -numeric[wrong], rtol):
+        return _PARTLY_NEGATED
     errors = analytic - numeric
     if errors.size > 2 and _close(errors, errors[:1], rtol):
         return _PATTERNS["offset"]
@@ -105,13 +110,19 @@ def recognise(survey: Survey) -> Pattern:
     return _PARTLY_WRONG if right > numeric.size / 10 else _UNKNOWN
 
 
+def _is_round(factor: float) -> bool:
+    """Whether a factor or its inverse is a whole number or has two digits."""
+    sizes = (abs(factor), 1 / abs(factor)) if 0 < abs(factor) < math.inf else ()
+    return any(math.isclose(x, round(x) if x > 10 else float(f"{x:.2g}"), rel_tol=1e-5) for x in sizes)
+
+
 def _proportional(probe: Probe, analytic: Vector, numeric: Vector, rtol: float) -> Pattern | None:
     if _close(analytic, -numeric, rtol):
         return _PATTERNS["sign"]
     largest = abs(numeric).argmax()
     factor = float(analytic[largest] / numeric[largest])
-    # One element of several is always some multiple of the truth.
-    convincing = np.count_nonzero(numeric) > 1 or probe.x.size == 1
+    # One element is always some multiple of the truth, so only a round one tells.
+    convincing = np.count_nonzero(numeric) > 1 or (probe.x.size == 1 and _is_round(factor))
     if not (convincing and 1e-9 < abs(factor) < 1e9 and _close(analytic, factor * numeric, rtol)):
         return None
     whole = max(abs(factor), 1 / abs(factor))

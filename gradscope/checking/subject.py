@@ -22,31 +22,37 @@ class Subject(Protocol):
 
 
 class Packed:
-    """A subject with all of its values in one vector, so that thousands of them cost no more than one."""
+    """A subject with its `members` in one vector, so that thousands of them cost no more than one."""
 
-    def __init__(self, subject: Subject, values: Values) -> None:
-        self._subject, self._values = subject, values
-        self._ends = np.cumsum([x.size for x in values]).tolist()
-        self.vector = joined(values)
+    def __init__(self, subject: Subject, values: Values, members: Sequence[int]) -> None:
+        self._subject, self._values, self._members = subject, values, members
+        self._ends = np.cumsum([values[i].size for i in members]).tolist()
+        self.vector = joined([values[i] for i in members])
 
     def _split(self, vector: NDArray[Any]) -> Values:
-        return [
-            (vector if x.dtype.kind == "c" else vector.real)[end - x.size : end].reshape(x.shape)
-            for x, end in zip(self._values, self._ends, strict=True)
-        ]
+        values = list(self._values)
+        for i, end in zip(self._members, self._ends, strict=True):
+            x = values[i]
+            values[i] = (vector if x.dtype.kind == "c" else vector.real)[end - x.size : end].reshape(x.shape)
+        return values
 
     def locate(self, index: int) -> tuple[int, tuple[int, ...]]:
         """The value that holds an element of the vector, and the element's index in it."""
         which = int(np.searchsorted(self._ends, index, side="right"))
-        x = self._values[which]
-        return which, unraveled(index - self._ends[which] + x.size, x.shape)
+        x = self._values[self._members[which]]
+        return self._members[which], unraveled(index - self._ends[which] + x.size, x.shape)
 
     def evaluate(self, values: Values) -> NDArray[Any]:
         return self._subject.evaluate(self._split(values[0]))
 
     def linearize(self, values: Values) -> tuple[NDArray[Any], Pullback]:
         out, pull = self._subject.linearize(self._split(values[0]))
-        return out, lambda upstream: [joined(filled(pull(upstream), self._values))]
+
+        def packed_pull(upstream: NDArray[Any]) -> list[NDArray[Any]]:
+            gradients = filled(pull(upstream), self._values)
+            return [joined([gradients[i] for i in self._members])]
+
+        return out, packed_pull
 
 
 def attempt(subject: Subject, values: Values) -> NDArray[Any] | None:

@@ -58,6 +58,16 @@ def _span(ev: Evidence, j: int) -> str:
     return f"from {number(float(x.min()))} to {number(float(x.max()))}"
 
 
+def _switched_off(ev: Evidence, j: int) -> int | None:
+    """The switch that made node `j` all zeros out of values that were not."""
+    while ev.operands[j] and ev.parents(j) and not ev.sizes["norm"][j]:
+        source = min(ev.parents(j), key=lambda k: ev.sizes["norm"][k])
+        if ev.ops[j] in SWITCHES and ev.sizes["norm"][source]:
+            return j
+        j = source
+    return None
+
+
 def _judge_selection(ev: Evidence, group: list[int], j: int, starved: list[int]) -> None:
     """Elements that are overwritten or never read: a fault if fixed indices do it, and chance if the data choose."""
     i, lost = group[0], f"no gradient reaches {ev.names(starved)}"
@@ -81,6 +91,9 @@ def _judge(ev: Evidence, group: list[int], j: int, starved: list[int]) -> None:
     zeros = [k for k in ev.operands[i] if k >= 0 and k != j and not ev.sizes["norm"][k]]
     if ev.recording.is_write(i) or op in MOVES:
         _judge_selection(ev, group, j, starved)
+    elif op == "clip" and np.all(ev.arguments(i)[1] >= ev.arguments(i)[2]):
+        message = f"The lower bound of clip is not below the upper, so its result is always the upper, and {lost}."
+        ev.report("dead", group, message, "pass the bounds in the order np.clip(x, low, high).", params=starved)
     elif op in SCALINGS | LAYERS and any(ev.norm[k] for k in zeros):
         message = f"{ev.name(zeros[0])} is 0 for now, so {lost}. That ends as soon as it moves."
         ev.report("dead", group, message, params=starved)
@@ -98,6 +111,13 @@ def _judge(ev: Evidence, group: list[int], j: int, starved: list[int]) -> None:
         ev.report("dead", group, message, fix * (always and share > 0.8), params=starved)
     elif stuck < STUCK:
         ev.report("dead", group, f"The loss is content with the result of {op}, so {lost}.", params=starved)
+    elif not ev.sizes["norm"][j] and op not in SWITCHES and (k := _switched_off(ev, j)) is not None:
+        flat = ev.parents(k)[0]
+        message = (
+            f"{ev.ops[k]} is flat for all of {ev.name(flat)}, which runs {_span(ev, flat)}. It gives only zeros, "
+            f"where the {ev.place(i)} has no slope either, so {lost}."
+        )
+        ev.report("dead", [k], message, _WAKE, params=starved)
     elif not ev.sizes["norm"][j] and op not in SWITCHES:
         message = f"{op} gets only zeros, where it has no slope, so {lost}. Training cannot leave this point."
         ev.report("dead", group, message, "start from small random values, not from zeros.", params=starved)

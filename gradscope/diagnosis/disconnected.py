@@ -28,13 +28,16 @@ def _connected(ev: Evidence) -> set[int]:
 
 
 def _report_cut(ev: Evidence, i: int, params: list[int], lost: str) -> None:
-    if ev.ops[i] in STEPS or ev.ops[i] == "truncate":
+    if ev.ops[i] in STEPS:
         why, fix = f"{ev.ops[i]} is flat between its jumps, so its slope is 0 everywhere", _STRAIGHT_THROUGH
+    elif ev.ops[i] == "truncate":
+        why, fix = "A cast to integers carries no gradient", _STRAIGHT_THROUGH
     elif ev.ops[i] == "detach":
         why, fix = "detach cuts the graph here", "drop the .detach(), or leave out of params what is not to learn."
     else:
         why, fix = f"{ev.ops[i]} ran under gs.no_grad()", "move this line out of the gs.no_grad() block."
-    ev.report("disconnected", [i], f"{why}, and {lost}.", fix, params=params)
+    # A staircase leaves the graph whole, and stops the gradient as any flat function does.
+    ev.report("dead" if ev.ops[i] in STEPS else "disconnected", [i], f"{why}, and {lost}.", fix, params=params)
 
 
 def _report_exit(ev: Evidence, out: Exit, params: list[int], lost: str) -> None:

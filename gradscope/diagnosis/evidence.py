@@ -22,6 +22,8 @@ from gradscope.ops.sources import LEAF
 from gradscope.tracing.context import TracerContext
 from gradscope.tracing.source import Source
 
+_LONGEST_NAME = 32
+
 
 def _telling_passes(passes: Sequence[Pass]) -> list[Pass]:
     """The passes that reach parameters, without those of a `gs.grad` that only served to compute a value."""
@@ -195,7 +197,16 @@ class Evidence:
         label = self.recording.label(i)
         if label != self.nodes[i].op.name:
             return label
-        return "an unnamed tensor" if self.nodes[i].op is LEAF else f"the result of {self.ops[i]}"
+        if self.nodes[i].op is LEAF:
+            return "an unnamed tensor"
+        return self._expression(i) or f"the result of {self.ops[i]}"
+
+    def _expression(self, i: int) -> str:
+        """The source of a node, if that is short and is not a call that went on to make more."""
+        source, (start, end) = self.recording.source(i), self.recording.source(i).marked_columns
+        continued = any(self.site(k)[:2] == self.site(i)[:2] for k in self.consumers[i])
+        short = source.line == source.end_line and end - start <= _LONGEST_NAME
+        return source.text[start:end] if short and self.operands[i] and not continued else ""
 
     def names(self, ids: Sequence[int]) -> str:
         names = [self.name(i) for i in ids[:4]] + ([f"{len(ids) - 4:,} more"] if len(ids) > 4 else [])

@@ -7,7 +7,7 @@ import numpy as np
 
 from gradscope.backend import to_host
 from gradscope.diagnosis.evidence import Evidence
-from gradscope.diagnosis.families import EXPONENTIALS, LINEAR, SCALINGS, SUMS
+from gradscope.diagnosis.families import EXPONENTIALS, LAYERS, LINEAR, SCALINGS, SUMS
 from gradscope.diagnosis.paths import Routes, Stretch, compounding, may_compound, multipliers
 from gradscope.diagnosis.reasons import Spot, is_elementwise
 from gradscope.diagnosis.rerun import Rerun
@@ -58,10 +58,15 @@ def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> Non
         f"{stretch.total} in all, and this {ev.ops[calls[0]]} does most of the multiplying. "
         f"{ev.name(route[0])} gets a gradient of norm {number(ev.norm[route[0]])}."
     )
-    fix = "bring the gain of a step to about 1 (smaller or orthogonal weights, a shorter time step), or clip."
+    layered = ev.ops[calls[0]] in LAYERS
     if growth > stretch.decades / 2:
-        message += f" The values grow too, to {number(ev.sizes['max_abs'][last])}: the iteration is unstable."
-        fix = "bring the gain of a step to about 1, with a shorter time step, smaller weights or a normalisation."
+        message += f" The values grow too, to {number(ev.sizes['max_abs'][last])}."
+        how = "smaller weights or a normalisation" if layered else "a shorter time step or a smaller factor"
+        fix = f"bring the gain of a step to about 1, with {how}."
+    elif layered:
+        fix = "bring the gain of a step to about 1 with smaller or orthogonal weights, or clip the gradient."
+    else:
+        fix = "differentiate through fewer steps at a time, bring the gain of a step to about 1, or clip the gradient."
     ev.report("exploding", calls, message, fix, params=params, path=route[::-1])
     ev.symptoms |= ev.downstream([first]) | ev.upstream([last])
 

@@ -1,5 +1,7 @@
 """The few facts about ops that their rules cannot tell."""
 
+from gradscope.checking.nodes import STAIRCASES
+
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -16,8 +18,7 @@ MOVES = _names(
 )
 TOTALS = _names("sum mean nansum nanmean average")
 LINEAR = SUMS | LAYERS | MOVES | TOTALS
-# Constant between jumps, so that no input gives them a slope.
-STEPS = _names("round rint fix floor ceil trunc sign heaviside floor_divide")
+STEPS = STAIRCASES
 # Flat over part of their range, and linear elsewhere.
 SWITCHES = _names("maximum minimum fmax fmin clip clip_min clip_max relu where select")
 # They grow with the size of an error, whatever its sign.

@@ -95,12 +95,17 @@ def _report_value(ev: Evidence, i: int, error: float, exact: Rerun, harm: str, p
     else:
         calls, dtype = [i], ev.nodes[i].dtype
         reason = f"In {dtype} the result of {ev.ops[i]} is off by {off}."
-        fix = "compute this step in a wider dtype, or use a form made for it (np.log1p, np.expm1, logsumexp)."
-        if ev.ops[i] in SUMS:
-            peak = max(ev.sizes["max_abs"][j] for j in ev.operands[i] if j >= 0)
-            size = number(float(abs(exact.value(i)).max()))
-            reason += f" Numbers near {number(peak)} cancel to {size}, which is lost in their rounding."
+        fix = "compute this step and its input in a wider dtype."
+        peak = max(ev.sizes["max_abs"][j] for j in ev.operands[i] if j >= 0)
+        size = float(abs(exact.value(i)).max())
+        if ev.ops[i] in SUMS | TOTALS and peak > size:
+            reason += f" Numbers near {number(peak)} cancel to {number(size)}, which is lost in their rounding."
             fix = "take the large common part out first (centre the data, or use np.var or np.expm1), or use float64."
+        elif ev.ops[i] in ("log", "log2", "log10"):
+            fix = "use a form made for it (np.log1p, log_softmax, np.logaddexp), or a wider dtype."
+        elif ev.ops[i] in ("sin", "cos", "tan", "remainder", "fmod"):
+            step = np.spacing(dtype.type(peak).real)
+            reason += f" Its input runs to {number(peak)}, where {dtype} has steps of {number(step)}."
     ev.report("precision", calls, f"{reason} {harm}", fix, params=params)
     ev.symptoms |= ev.downstream(calls) | ev.upstream(calls)
 

@@ -16,6 +16,9 @@ _ARCS = ("arccos", "arcsin", "arctanh", "arccosh", "erfinv", "ndtri")
 _SPECTRA = ("eigh", "eig", "svd")
 _MATRICES = ("inv", "solve", "slogdet", "qr", "cond", "cholesky", "pinv", "lstsq")
 _KEEP_INSIDE = "keep the input strictly inside the domain, as in np.clip(x, -1 + 1e-6, 1 - 1e-6)."
+_GUARD_THE_LOG = (
+    "compute it from the logits (log_softmax, log_expit, np.logaddexp), or add a small constant right under the log."
+)
 _ALL_MASKED = "leave at least one entry of each row unmasked, or mask with a large finite number such as -1e9."
 
 
@@ -60,7 +63,7 @@ def _origin_of_zero(ev: Evidence, j: int) -> tuple[str, str]:
             fix = "stay in log space: sum the logs in place of a product, or use log_softmax or np.logaddexp."
             return f" The 0 is an underflow of {ev.nodes[j].dtype} in the {ev.place(j)}.", fix
         if not zeros:
-            cancelled = f" The 0 comes from the {ev.place(j)}, whose operands cancel."
+            cancelled = f" The 0 comes from the {ev.place(j)}, whose operands are equal in {ev.nodes[j].dtype}."
             return cancelled * (ev.ops[j] == "subtract"), ""
         j = zeros[0]
     return "", ""
@@ -83,7 +86,7 @@ def forward_reason(ev: Evidence, i: int, spot: Spot, result: Any) -> tuple[str, 
         return f"The divisor is 0.{origin}", fix or "keep the divisor from 0, as in np.maximum(divisor, 1e-6)."
     if x and op in _LOGS and np.isinf(result):
         origin, fix = _origin_of_zero(ev, ev.operands[i][-1])
-        return f"The log of 0 is -inf.{origin}", fix or "add a small constant under the log, or use a log-space form."
+        return f"The log of 0 is -inf.{origin}", fix or _GUARD_THE_LOG
     if x and op in _LOGS + _ROOTS and np.isnan(result):
         fix = "make the input positive by construction (np.exp, softplus), or bound it with np.maximum(x, 1e-6)."
         return "It is not defined for negative numbers.", fix
@@ -118,6 +121,9 @@ def backward_reason(ev: Evidence, i: int, spot: Spot, overflowed: bool) -> tuple
     op = ev.ops[i]
     if ev.nodes[i].op.keeps_shares:
         return "Its own backward function returned it.", "guard the divisions, logs and roots in that function."
+    if overflowed and op in _LOGS + _ROOTS + _DIVISIONS:
+        reason = f"Its slope there is so steep that the gradient {overflow(ev, i)}."
+        return reason, _GUARD_THE_LOG if op in _LOGS else "keep the input further from 0, or use a wider dtype."
     if overflowed:
         reason = f"The gradient comes in at up to {number(ev.flow['max_abs'][i])} and {overflow(ev, i)}."
         return reason, "lower the loss scale, rescale the inputs, or use a wider dtype."

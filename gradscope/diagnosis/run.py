@@ -42,7 +42,10 @@ def _examine(t: TracerContext) -> Report:
             disconnected.find(ev)
             for detector in (exploding, saturated, precision, vanishing, dead) if finite else ():
                 detector.find(ev)
-    return Report(tuple(ev.findings), tuple(ev.notes), bool(t.passes))
+    # A gradient that looked rightly zero may have turned out to have a cause.
+    harmed = {ev.recording.name(p) for p in ev.explained}
+    notes = [note for note in ev.notes if note.kind != "dead" or note.param not in harmed]
+    return Report(tuple(ev.findings), tuple(notes), bool(t.passes))
 
 
 def diagnose(t: TracerContext) -> Report:

@@ -106,7 +106,13 @@ def _measure(ev: Evidence, gate: Gate) -> Blockage | None:
     if not held > 0.75 * total or total < 100 * float(np.finfo(wide).eps) * gross:
         return None
     deep = float((wanted * (passed < _FLAT / 5 * wanted)).sum()) > 0.6 * total
-    stuck = float((wanted * (blocked & (effect < 0))).sum()) / held
+    wants_change = effect < 0
+    if axes and np.allclose(y.sum(axes), 1, atol=0.01) and (y >= 0).all():
+        # A softmax is also stuck if the loss prefers one other choice, even though it dislikes the average.
+        g = ev.gradient(end).astype(wide)
+        regret = (g * y).sum(axes) - np.where(_masked(x), np.inf, g).min(axes)
+        wants_change = wants_change | (regret > STUCK * wanted)
+    stuck = float((wanted * (blocked & wants_change)).sum()) / held
     # The units of a layer should work in their range. A steep edge elsewhere, as in a soft mask, may be the design.
     if (deep and layer_before(ev, start)) or float(passed.sum()) < 2e-3 * total:
         return Blockage(gate, held / total, float(passed.sum()) / total, stuck)
@@ -134,9 +140,14 @@ def _does_harm(ev: Evidence, gate: Gate) -> bool:
     return abs(eased - loss) < 0.08 * max(abs(loss), loss - open_loss)
 
 
+def _typical_size(ev: Evidence, i: int) -> float:
+    x = to_host(ev.value(i))
+    return float(np.median(abs(x[~_masked(x)])))
+
+
 def _report(ev: Evidence, found: list[Blockage], victims: list[int]) -> None:
     worst = found[0]
-    gate, x = worst.gate, to_host(ev.value(worst.gate.start))
+    gate = worst.gate
     curved = [k for k in gate.nodes if not _is_affine(ev, k) and ev.ops[k] not in SWITCHES | {"max", "min"}]
     position = gate.nodes.index(curved[0] if curved else gate.nodes[-1])
     nodes = [b.gate.nodes[min(position, len(b.gate.nodes) - 1)] for b in found]
@@ -145,8 +156,11 @@ def _report(ev: Evidence, found: list[Blockage], victims: list[int]) -> None:
         softmax = what in EXPONENTIALS and _coupled_axes(ev, gate)
         what = f"the {'softmax' if softmax else 'curve'} built on this {what}"
     named = ev.parents(gate.start)[0] if ev.ops[gate.start] == "negative" else gate.start
+    scaled = ev.parents(nodes[0])[0]
+    if _typical_size(ev, scaled) > 3 * _typical_size(ev, named):
+        named = scaled
     message = (
-        f"{ev.name(named)} is typically {number(np.median(abs(x[~_masked(x)])))} in size, far out on the flat "
+        f"{ev.name(named)} is typically {number(_typical_size(ev, named))} in size, far out on the flat "
         f"part of {what}. It blocks {worst.blocked:.0%} of the change that the loss asks for"
     )
     if victims:
@@ -156,7 +170,7 @@ def _report(ev: Evidence, found: list[Blockage], victims: list[int]) -> None:
     fix = "bring the input to a size near 1: standardise the data, or shrink the weights, the bias or the scale."
     if victims and not any(ev.ops[k] in LAYERS for k in ev.downstream(gate.nodes[-1:])):
         fix += " Or write the loss on the logits (a cross-entropy), which keeps its slope where the model is wrong."
-    if worst.stuck < STUCK or not victims or not _does_harm(ev, gate):
+    if np.mean([b.stuck for b in found]) < STUCK or not victims or not _does_harm(ev, gate):
         message, fix = f"{message}. That does no harm here.", ""
     else:
         message += "."

@@ -61,7 +61,8 @@ def find(ev: Evidence) -> None:
                 reported.add(rule)
                 wrong = " ".join(_describe(check, len(ev.operands[i]) > 1) for check in failed[:2])
                 inputs = [j for c in failed for k, j in enumerate(ev.operands[i]) if c.input in (k, None) and j >= 0]
-                message = f"The backward of {ev.ops[i]} disagrees with its forward. {wrong}"
+                what = "this custom op" if ev.nodes[i].op.name in ("<lambda>", "forward") else ev.ops[i]
+                message = f"The backward of {what} disagrees with its forward. {wrong}"
                 fix = failed[0].fix or "derive the rule again, and try it alone with gs.gradcheck(..., backward=rule)."
                 ev.report(
                     "wrong_gradient", nodes, message, fix[0].lower() + fix[1:], params=ev.parameters_behind(inputs)

@@ -331,3 +331,38 @@ def test_displays_are_short_and_keep_text_as_text():
     for html in (result._repr_html_(), result.worst._repr_html_()):
         assert "&lt;b&gt;" in html
         assert "<b>0" not in html
+
+
+def many_inputs(count):
+    return tuple(np.random.default_rng(0).uniform(1, 2, size=(count, 2)))
+
+
+def test_evaluations_do_not_grow_with_the_number_of_inputs():
+    def evaluations(count):
+        calls = []
+        assert gs.gradcheck(lambda *xs: calls.append(0) or np.sum(np.sin(np.stack(xs))), many_inputs(count))
+        return len(calls)
+
+    assert evaluations(600) < 2 * evaluations(150)
+
+
+@pytest.mark.parametrize("weight", [1, 1e-5])
+def test_one_wrong_input_among_hundreds_is_named(weight):
+    halved = gs.custom_op(np.square, lambda g, out, x: g * x, name="halved")
+
+    def fn(xs):
+        return np.sum(np.stack(xs[:211] + xs[212:]) ** 2) + weight * np.sum(halved(xs[211]))
+
+    (check,) = gs.gradcheck(fn, (list(many_inputs(300)),)).failed
+    assert (check.name, check.op) == ("xs.211", "halved")
+
+
+def test_hundreds_of_ignored_inputs_are_not_passed():
+    result = gs.gradcheck(lambda *xs: np.ones(2), many_inputs(100))
+    assert result.status == "inconclusive"
+    assert "ignores its argument" in result.message
+
+
+def test_steps_too_fine_to_see_are_no_failure():
+    x = np.array([1.1e-9, 1.5e-9, 0.7e-9])
+    assert gs.gradcheck(lambda x: np.floor_divide.reduce(x, initial=7.0), x).status == "inconclusive"

@@ -4,7 +4,7 @@ changes.
 
 import numpy as np
 
-KIND = "disconnected"
+KIND = "dead"
 
 rng = np.random.default_rng(218)
 X = rng.normal(size=(16, 5))
