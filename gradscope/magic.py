@@ -56,8 +56,8 @@ def _run_cell(shell: Any, line: str, cell: str) -> None:
     """Run a cell's body under the cell's own name and line numbers, and display its last expression."""
     raw = f"%%gradscope {line}\n{cell}"
     source = shell.transform_cell(f"# {raw}")
-    # The count has already moved on to the next cell.
-    filename = shell.compile.cache(source, shell.execution_count - 1, raw_code=raw)
+    # Not `execution_count`, which newer versions of IPython advance before the cell runs and older ones after.
+    filename = shell.compile.cache(source, len(shell.history_manager.input_hist_raw) - 1, raw_code=raw)
     statements = ast.parse(source, filename).body
     shown = bool(statements) and isinstance(statements[-1], ast.Expr) and not cell.rstrip().endswith(";")
     last = [statements.pop()] if shown else []
