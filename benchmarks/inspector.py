@@ -9,10 +9,24 @@ from pathlib import Path
 from benchmarks.timing import duration, print_table
 from tests.browser.lab import Notebook, chromium, jupyter_server, open_tab
 
-SETUP = "%load_ext gradscope\nimport time, gradscope as gs\nfrom tests.programs import workload"
+SETUP = """%load_ext gradscope
+import time, numpy as np, gradscope as gs
+from benchmarks.workloads import WORKLOADS
+
+def traced(name, **sizes):
+    "A trace, and the seconds that its backward pass took."
+    loss_of, build = WORKLOADS[name]
+    arrays, data = build(**sizes)
+    params = {key: gs.tensor(array, requires_grad=True) for key, array in arrays.items()}
+    with gs.trace(params) as t:
+        loss = loss_of(np, params, data)
+        start = time.perf_counter()
+        loss.backward()
+        return t, time.perf_counter() - start
+"""
 TRACES = {
-    "12-layer transformer": 'workload("transformer", layers=12)',
-    "100,000-op loop": 'workload("chain", ops=100_000)',
+    "12-layer transformer": 'traced("transformer", layers=12)',
+    "100,000-op loop": 'traced("chain", ops=100_000)',
 }
 REPEATS = 5
 
@@ -21,7 +35,7 @@ TIMER = """async ([action, selector]) => {
     const shown = () => document.querySelector(selector)?.outerHTML;
     const before = shown();
     const changed = new Promise((resolve, reject) => {
-        setTimeout(() => reject(new Error(`No answer to ${action}`)), 20000);
+        setTimeout(() => reject(new Error(`No answer to ${action}`)), 60000);
         const observer = new MutationObserver(() => shown() && shown() !== before && resolve(observer.disconnect()));
         observer.observe(document.body, { subtree: true, childList: true });
     });
@@ -39,7 +53,6 @@ shapes[{}].dispatchEvent(new MouseEvent("click", {{bubbles: true}}))"""
 SLIDE = """var slider = document.querySelector("{} [type=range]");
 slider.value = Number(slider.min) + {};
 slider.dispatchEvent(new Event("input"))"""
-BACKWARD = "start = time.perf_counter(); gs.replay(t); print(time.perf_counter() - start)"
 
 
 def measure(notebook, program):
@@ -53,11 +66,10 @@ def measure(notebook, program):
         return statistics.median(seconds(action, selector) for action in actions)
 
     notebook.command("notebook:clear-all-cell-outputs")
-    notebook.execute(f"t = {program}")
+    backward = statistics.median(float(notebook.execute(f"t, took = {program}; print(took)")) for _ in range(3))
     paint = seconds(RUN_CELL, ".gs-drawing [data-node]")
     notebook.execute("inspector.selection = None")
     click = median([CLICK.format(n % 2) for n in range(REPEATS)], ".gradscope-details")
-    backward = statistics.median(float(notebook.execute(BACKWARD)) for _ in range(REPEATS))
     notebook.execute("inspector.selection = 'loss'")
     open_tab(notebook.page, "Clip")
     rows = ".gs-on-nodes", ".gs-on-parameters"
@@ -81,7 +93,7 @@ def main():
     ):
         notebook.open(SETUP, "inspector = gs.inspect(t)\ninspector").run(0)
         rows = [(name, *map(duration, measure(notebook, program))) for name, program in TRACES.items()]
-    header = "trace", "first paint", "click", "node threshold", "parameter threshold", "one backward pass"
+    header = "trace", "first paint", "click", "node threshold", "parameter threshold", "loss.backward()"
     print_table("The inspector in a browser", header, rows)
 
 

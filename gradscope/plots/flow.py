@@ -157,8 +157,13 @@ class FlowPlot:
         shown = gradients.plottable[nodes]
         limited = np.clip(norms[shown], 10.0**-_MAX_DECADE, 10.0**_MAX_DECADE)
         x = self._folding.positions[nodes[shown]]
-        if name not in self._bands or len(x) <= MAX_POINTS:
+        if name not in self._bands:
             self._lines[name].set_data(*thinned(x, limited))
+            return
+        if len(x) <= MAX_POINTS:
+            # The line breaks where gradients are not finite: a bridge would suggest numbers that are not there.
+            breaks = np.flatnonzero(np.diff(np.cumsum(~np.isfinite(norms))[shown])) + 1
+            self._lines[name].set_data(np.insert(x, breaks, x[breaks]), np.insert(limited, breaks, np.nan))
             return
         # A line through so many ops would be a blot: draw their median, in a band from the least to the greatest.
         rows = np.sort(_in_stretches(limited, _BAND_STRETCHES))

@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -19,6 +20,9 @@ PIXELS_PER_INCH = 96
 DPI = 2 * PIXELS_PER_INCH
 FONT_SIZE = 8
 _Layout: TypeAlias = Literal["constrained"] | None
+
+# A name in a script that the font lacks is nothing for the user to mend in our pictures. Their own savefig still warns.
+warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from", UserWarning, r"gradscope\.")
 
 
 @dataclass(frozen=True)

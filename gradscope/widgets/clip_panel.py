@@ -138,6 +138,8 @@ def clip_code(state: Inspection) -> str:
 
 
 def clip_blocks(state: Inspection) -> list[Block]:
+    if not state.trace.passes:
+        return [blocks.text("There is no gradient to clip: the trace has no backward pass.")]
     if state.clip is None and not state.node_clips:
         return [blocks.text("Drag a threshold to replay backward with it. The trace and every .grad stay as they are.")]
     results, recording = state.replayed.clipping, state.recording
@@ -186,7 +188,7 @@ class ClipPanel:
         chosen = (
             shortened(state.recording.label(selection[0]), 24) if len(selection) == 1 else count(len(selection), "node")
         )
-        title = f"Selection: {chosen}" if selection else "Selection: none. Click a node to clip it."
+        title = f"Selection: {chosen}" if selection else "Selection: none"
         largest, total = float(norms[list(selection)].max(initial=0)), math.hypot(*norms[state.recording.parameters])
         self._nodes.follow(title, state.clip_of_selection(), largest, enabled=can_replay and bool(selection))
         self._parameters.follow("All parameters", state.clip, total, enabled=can_replay)

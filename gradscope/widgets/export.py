@@ -92,7 +92,7 @@ class _Scenes:
             "graph": graph,
             "loop": views.loop_bar(state),
             "groups": {key: group_details(state, group) for key, group in state.drawn.groups.items()},
-            "paths": [views.path_keys(state, found.path) for found in state.diagnose()[:MAX_ROWS]],
+            "paths": [views.path_keys(state, state.path_of(found)) for found in state.diagnose()[:MAX_ROWS]],
             "toggles": {},
             "iterations": {},
         }

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import ipywidgets
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from gradscope.checking import GradCheckConfig, GradCheckResult
@@ -109,9 +110,12 @@ class Inspector(ipywidgets.VBox):  # type: ignore[misc]
         """The widget, and then findings and a picture that it hides. A saved notebook shows those in its place."""
         display(self._repr_mimebundle_(), raw=True)
         self._complete()
-        if (report := self.state.report) is not None:
-            markup = f'<div class="gradscope-fallback gradscope-before-picture">{report._repr_html_()}</div>'
-            display({"text/html": markup, "text/plain": repr(report)}, raw=True)
+        if (report := self.state.report) is None:
+            return
+        markup = f'<div class="gradscope-fallback gradscope-before-picture">{report._repr_html_()}</div>'
+        display({"text/html": markup, "text/plain": repr(report)}, raw=True)
+        shell: Any = get_ipython()
+        if "image/png" in shell.display_formatter.active_types:
             png, size = still_picture(self.state)._repr_png_()
             display(
                 {"image/png": png, "text/plain": "<the graph and its gradient flow>"},
@@ -255,5 +259,6 @@ def inspect(t: TracerContext, *, baseline: TracerContext | None = None) -> Inspe
 def show(t: TracerContext) -> Inspector:
     """Display a trace's inspector."""
     inspector = Inspector(t)
+    close_on_rerun(inspector, t)
     display(inspector)
     return inspector

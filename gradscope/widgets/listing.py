@@ -81,14 +81,19 @@ class Listing:
 
     def files(self, painter: Painter, *, context: bool = True) -> list[dict[str, Any]]:
         """Each line carries the largest gradient of its ops, and the worst finding that is blamed on it."""
-        blamed = {self._line_of.get(i): found for found in reversed(painter.report) for i in (found.node, *found.nodes)}
+        blamed: dict[str, dict[int, Finding]] = defaultdict(dict)
+        for found in painter.report:
+            blamed[found.source.file].setdefault(found.source.line, found)
         files, room = [], MAX_LINES
-        for file, (source, lines) in enumerate(zip(self._files.values(), self.lines, strict=True)):
-            texts = source.lines
+        for source, lines in zip(self._files.values(), self.lines, strict=True):
+            texts, findings = source.lines, blamed[source.file]
             reach = 0 if not context else _CONTEXT if len(texts) > _WHOLE_FILE else _WHOLE_FILE
-            near = sorted({n for line in lines for n in range(max(1, line - reach), min(len(texts), line + reach) + 1)})
+            marked = [*lines, *findings]
+            near = sorted(
+                {n for line in marked for n in range(max(1, line - reach), min(len(texts), line + reach) + 1)}
+            )
             rows = [
-                {"number": n, "text": texts[n - 1][:MAX_LINE]} | _margin(painter, lines.get(n), blamed.get((file, n)))
+                {"number": n, "text": texts[n - 1][:MAX_LINE]} | _margin(painter, lines.get(n), findings.get(n))
                 for n in near[:room]
             ]
             files.append({"name": file_name(source.file), "lines": rows, "more": len(near) - len(rows)})
@@ -97,10 +102,7 @@ class Listing:
 
 
 def _margin(painter: Painter, ids: list[int] | None, finding: Finding | None) -> dict[str, Any]:
-    if not ids:
-        return {}
-    return {
-        "count": len(ids),
-        "paint": painter.largest(np.array(ids)),
-        "finding": finding and {"kind": finding.kind, "tone": tone_of(finding), "message": finding.message},
-    }
+    margin: dict[str, Any] = {"count": len(ids), "paint": painter.largest(np.array(ids))} if ids else {}
+    if finding:
+        margin["finding"] = {"kind": finding.kind, "tone": tone_of(finding), "message": finding.message}
+    return margin

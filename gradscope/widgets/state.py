@@ -76,6 +76,21 @@ class Inspection:
         nodes = set(nodes)
         return [found for found in self.report or () if found.node in nodes or not nodes.isdisjoint(found.nodes)]
 
+    def path_of(self, finding: Finding) -> Sequence[int]:
+        """The nodes that a finding's harm went through. A wrong rule spoils every gradient that it leads to."""
+        if finding.path or finding.kind != "wrong_gradient":
+            return finding.path
+        path: list[int] = self.trace.derived(f"upstream of {finding.node}", lambda: self._upstream(finding))
+        return path
+
+    def _upstream(self, finding: Finding) -> list[int]:
+        found, waiting = set[int](), [finding.node, *finding.nodes]
+        while waiting:
+            if (i := waiting.pop()) not in found and self.painter.recorded.reached[i]:
+                found.add(i)
+                waiting += self.recording.inputs(i)
+        return sorted(found)
+
     def select(self, nodes: Iterable[int], *, reveal: bool = True) -> None:
         """Select nodes by id. Unless one is in sight already, open the groups around the first."""
         self.selection, self.group = tuple(sorted(set(nodes))), None

@@ -45,7 +45,7 @@ def _status(state: Inspection, report: Report | None) -> list[blocks.Block]:
         return [blocks.chip("Diagnosing…")]
     chips = [blocks.finding(report[0])["chip"] | {"chip": count(len(report), "finding")}] if report else []
     if not report.gradients_examined:
-        chips.append(blocks.chip("Forward graph only: call loss.backward() inside the trace", "warning"))
+        chips.append(blocks.chip("To see gradients, call loss.backward() inside the trace", "warning"))
     chips = chips or [blocks.chip("No problems found", "good")]
     if state.baseline is not None:
         before, now = (Counter(found.kind for found in side) for side in (diagnose(state.baseline), report))
@@ -112,7 +112,7 @@ def graph_marks(state: Inspection) -> Data:
     return {
         "selected": [state.group[0]] if state.group and state.group[0] in state.drawn.groups else selected,
         "holding": holding,
-        "path": path_keys(state, state.finding.path if state.finding else ()),
+        "path": path_keys(state, state.path_of(state.finding) if state.finding else ()),
         "pathTone": state.finding and tone_of(state.finding),
         "clipped": path_keys(state, state.find(list(state.node_clips))),
         "color": state.color,

@@ -71,6 +71,15 @@ def test_the_quickstart_from_trace_to_clip(lab):
         expect(clipped).to_have_count(rows)
         expect(flow).not_to_have_attribute("src", before)
     expect(inspector.locator(".gs-clip .gs-code")).to_contain_text("node_clips={18: gs.GlobalNorm(")
+    inspector.locator(".gs-on-parameters").get_by_label("Strategy").select_option("ValueClip")
+    exact = inspector.locator(".gs-on-parameters").get_by_label("Exact threshold")
+    for typed, pane, text in (("0.125", ".gs-clip .gs-code", "max=0.125"), ("-1", ".gs-error", "must be above 0")):
+        exact.fill(typed)
+        exact.press("Enter")
+        expect(inspector.locator(pane)).to_contain_text(text)
+    expect(exact).to_have_value("0.125")
+    inspector.locator(".gs-on-parameters").get_by_role("button", name="Off").click()
+    expect(clipped).to_have_count(1)
     inspector.get_by_role("button", name="Reset").click()
     expect(clipped).to_have_count(0)
 
@@ -150,8 +159,15 @@ def test_a_long_loop_is_one_box_with_a_slider(inspect, shared):
     assert shared.execute("print(v.selection == v.trace.nodes('h')[-1:])") == "True"
     expect(inspector.locator(".gs-loop polyline")).to_have_attribute("points", re.compile(r"^0 .* 999 "))
     node(inspector, "×1000").click()
+    expect(title(inspector)).to_contain_text("for x in")
     inspector.locator(".gs-viewport").press("Enter")
     expect(inspector.locator(".gs-op-node")).to_have_count(1)
+
+
+def test_a_selection_inside_a_folded_box_is_scrolled_into_sight(inspect, shared):
+    inspector = inspect("transformer(3)")
+    shared.execute("v.iteration = 1")
+    expect(inspector.locator(".gs-op-node.gs-selected")).to_be_in_viewport()
 
 
 def test_a_finding_is_selected_with_its_path(inspect):
@@ -243,9 +259,14 @@ def test_the_dark_theme_and_a_narrow_window(inspect, shared):
         shared.set_theme("light")
 
 
-def test_notebook_7_and_the_cell_magic(lab):
+def test_notebook_7_the_cell_magic_and_a_trace_as_a_cells_result(lab):
     cell = "%%gradscope\nw = gs.tensor([1.0, 2.0], requires_grad=True)\nh = np.tanh(w)\nnp.sum(h).backward()"
-    lab.open(SETUP, cell, app="notebook").run(0)
+    lab.open(SETUP, cell, "t = mlp()\nt", app="notebook").run(0)
     inspector = lab.run(1).locator(".gradscope")
     node(inspector, "tanh").click()
     expect(inspector.locator(".gradscope-details")).to_contain_text("In[2] line 3")
+
+    lab.run(2)
+    lab.execute("alive = weakref.ref(t)")
+    expect(lab.run(2).locator(".gs-flow img")).to_be_visible()
+    assert lab.execute("gc.collect(); print(alive(), _ is t)") == "None True"

@@ -67,6 +67,12 @@ def test_the_flow_marks_what_a_logarithm_cannot_show():
     assert "No backward pass" in gs.plot_flow(programs.forward_only()).axes[0].texts[0].get_text()
 
 
+def test_the_flow_does_not_bridge_gradients_that_are_not_finite():
+    t = programs.traced(lambda v, w: np.sum(v * 2) + np.sum(np.sqrt(w * w)), v=[1.0], w=[0.0])
+    heights = lines_of(gs.plot_flow(t))["ops"].get_ydata()
+    assert np.isnan(heights).tolist() == [False, False, True, False, False, False]
+
+
 def test_thinning_keeps_a_lone_spike_and_dip():
     y = np.ones(100_001)
     y[[777, 100_000]] = 1e9, 1e-9

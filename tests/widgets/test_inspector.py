@@ -108,6 +108,13 @@ def test_a_check_finds_the_wrong_rule_and_paints_it(inspect):
     assert "worst elements" in shown(inspector)
 
 
+def test_a_wrong_rule_spoils_the_path_to_every_parameter_before_it(inspect):
+    t = programs.mlp(programs.wrong_tanh(), layers=2)
+    inspector = inspect(t)
+    path = inspector.state.path_of(inspector.findings[0])
+    assert {t.node(i).name for i in path} == {"W0", "W1", "z", "h"}
+
+
 def test_the_six_controls_are_the_config(inspect):
     inspector = inspect(programs.mlp())
     inspector.config = gs.GradCheckConfig.precise()

@@ -22,6 +22,9 @@ export function thresholdPane(element, send) {
 
   let data;
   let asked = 0;
+  let typing = false;
+  typed.addEventListener("input", () => (typing = true));
+  typed.addEventListener("blur", () => (typing = false));
 
   /** With no value, the slider rests at the top. */
   function display(value) {
@@ -34,6 +37,7 @@ export function thresholdPane(element, send) {
   }
 
   function choose(value) {
+    typing = false;
     display(value);
     asked = Math.max(asked + 1, Date.now());
     send({ type: "threshold", strategy: strategy.value, value, subject: data.subject, asked }, { latestOnly: true });
@@ -51,8 +55,8 @@ export function thresholdPane(element, send) {
     replace(title, data.title);
     strategy.disabled = slider.disabled = typed.disabled = !data.enabled;
     off.disabled = !data.active;
-    // Answers lag behind a drag, and must not pull the handle back.
-    if (data.answered < asked) return;
+    // Answers lag behind a drag, and must neither pull the handle back nor wipe a half-typed number.
+    if (data.answered < asked || typing) return;
     strategy.value = data.strategy ?? strategy.value;
     display(data.value && spelled(data.value));
   }
