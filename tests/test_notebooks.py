@@ -38,6 +38,10 @@ def test_no_cell_raised(path):
     assert [output.ename for output in outputs(path) if output.output_type == "error"] == []
 
 
+def test_no_warning_is_saved(path):
+    assert [output.text for output in outputs(path) if output.get("name") == "stderr"] == []
+
+
 def test_no_cell_is_exempt_from_nbval(path):
     marks = [cell.source + json.dumps(cell.metadata) for cell in cells(path, "code")]
     assert [mark for mark in marks if re.search("nbval|raises-exception", mark, re.IGNORECASE)] == []

@@ -48,9 +48,18 @@ def test_the_wheel_carries_nothing_else(installed):
     assert {path.name for path in installed.iterdir()} == {"gradscope", f"gradscope-{gs.__version__}.dist-info"}
 
 
-def test_an_install_without_extras_is_light(installed):
+@pytest.fixture
+def required(installed):
+    """The requirements of an install without extras."""
     metadata = message_from_bytes(next(installed.glob("*.dist-info/METADATA")).read_bytes())
-    required = [line for line in metadata.get_all("Requires-Dist") if "extra ==" not in line]
+    return [line for line in metadata.get_all("Requires-Dist") if "extra ==" not in line]
+
+
+def test_every_requirement_has_a_floor_for_the_oldest_versions_to_be_tested_at(required):
+    assert [line for line in required if ">=" not in line] == []
+
+
+def test_an_install_without_extras_is_light(required):
     assert any(line.startswith("numpy") for line in required)
     assert not [line for line in required if line.startswith(("cupy", "jupyterlab", "pandas", "scipy", "torch"))]
 
