@@ -1,7 +1,7 @@
 """One run of a function on copies of its arguments, and backward passes from its results to those copies."""
 
-import dataclasses
 import inspect
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -63,7 +63,7 @@ def _floating(x: Any, name: str) -> Array:
 
 def unit_arrays(like: Array) -> Iterator[Array]:
     """For each element of `like` in turn, an array that is 1 there and 0 elsewhere."""
-    for index in np.ndindex(like.shape):
+    for index in itertools.product(*map(range, like.shape)):
         unit = module_of(like).zeros(like.shape, like.dtype)
         unit[index] = 1
         yield unit
@@ -123,7 +123,7 @@ class Evaluation:
         """The gradient of each source, given the gradient `seed` of the output that `planned` starts from."""
         found: list[Array | None] = [None] * len(self.sources)
         if planned is not None:
-            run = dataclasses.replace(planned, seed=seed, gradients={}, shares={})
+            run = Pass(planned.root, seed, planned.order, planned.edges)
             if create_graph:
                 self._propagate_on_tensors(run)
             else:
@@ -184,8 +184,11 @@ class Evaluation:
 
     def handed_back(self, results: Any) -> Any:
         """`results` with plain arrays in place of the tensors whose gradient nothing outside can want."""
-        mark_inner_steps(self._start, leaves(results))
-        tensors = [x._node for x in leaves(results) if isinstance(x, Handle)]
+        parts = leaves(results)
+        mark_inner_steps(self._start, parts)
+        tensors = [x._node for x in parts if isinstance(x, Handle)]
+        if not tensors:
+            return results
         wanted = self._wanted_outside(tensors) if self._outer_grad_enabled else set()
         return map_leaves(
             lambda x: self.plain(x._node.value) if isinstance(x, Handle) and x._node not in wanted else x, results

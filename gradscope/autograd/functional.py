@@ -4,6 +4,7 @@ Arrays go in and arrays come out. A result is a Tensor only where something outs
 derivative, or a parameter that the function closes over or is given. No `.grad` changes, and no graph is released.
 """
 
+import contextlib
 import functools
 import math
 import operator
@@ -17,7 +18,7 @@ from gradscope.autograd.handle import Handle
 from gradscope.autograd.mode import scope
 from gradscope.autograd.record import mark_inner_steps, tape_length
 from gradscope.autograd.structure import leaves, named_leaves, with_leaves
-from gradscope.backend import Array, is_array, module_of
+from gradscope.backend import Array, Shape, is_array, module_of
 from gradscope.errors import ArgumentError, ArgumentTypeError
 
 Function: TypeAlias = Callable[..., Any]
@@ -57,19 +58,23 @@ def _require_real(output: Any) -> None:
         raise ArgumentError("The function must return real values. Use np.abs(z), z.real or z.imag.")
 
 
+def _shape_of(output: Any) -> Shape:
+    return getattr(output, "shape", ())
+
+
 def _derivatives(evaluation: Evaluation, output: Any) -> list[Array]:
     """For each argument, the derivative of every element of `output`, with shape `output.shape + argument.shape`."""
-    shape = np.shape(output)
+    shape = _shape_of(output)
     planned, create_graph = evaluation.plan(output)
     if planned is None or 0 in shape:
         zeros = [module_of(x.stored).zeros(shape + x.shape, x.dtype) for x in evaluation.sources]
         return [evaluation.plain(block) for block in zeros]
-    tall = output.size > _TALL * (1 + sum(x.stored.size for x in evaluation.sources))
+    tall = math.prod(shape) > _TALL * (1 + sum(x.stored.size for x in evaluation.sources))
     if tall and not create_graph and (columns := evaluation.columns(planned)):
         return [evaluation.plain(m.reshape(shape + x.shape)) for m, x in zip(columns, evaluation.sources, strict=True)]
     blocks = []
-    with scope("grad"):
-        rows = [evaluation.gradients(planned, seed, create_graph) for seed in unit_arrays(output)]
+    with scope("grad") if create_graph else contextlib.nullcontext():
+        rows = [evaluation.gradients(planned, seed, create_graph) for seed in unit_arrays(planned.root.stored)]
         for parts, source in zip(zip(*rows, strict=True), evaluation.sources, strict=True):
             blocks.append(np.stack(parts).reshape(shape + source.shape) if shape else parts[0])
     return [block if isinstance(block, Handle) else evaluation.plain(block) for block in blocks]
@@ -91,7 +96,7 @@ def value_and_grad(fn: Function, argnums: Argnums = 0, has_aux: bool = False) ->
         evaluation = Evaluation(fn, argnums, args, kwargs)
         value, _ = _split_aux(evaluation.result, has_aux)
         _require_real(value)
-        shape = np.shape(value)
+        shape = _shape_of(value)
         if math.prod(shape) != 1:
             raise ArgumentError(
                 f"A gradient needs a scalar, and the function returned shape {shape}. "

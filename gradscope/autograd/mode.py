@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from gradscope.autograd.callstack import Call, CallStack, user_frame
@@ -12,8 +12,10 @@ from gradscope.autograd.tape import Tape
 from gradscope.errors import ArgumentTypeError
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Mode:
+    """Replaced, never changed. It is not frozen only because that would triple the cost of making one."""
+
     grad_enabled: bool = True
     tapes: tuple[Tape, ...] = ()
     # Function calls are followed only while a trace is open; scopes always are.
@@ -21,12 +23,14 @@ class Mode:
     scope: Call | None = None
 
 
-MODE: ContextVar[Mode] = ContextVar("gradscope_mode", default=Mode())  # noqa: B039 (a Mode is immutable)
+MODE: ContextVar[Mode] = ContextVar("gradscope_mode", default=Mode())  # noqa: B039 (a Mode is never changed)
 
 
 @contextlib.contextmanager
-def changed_mode(**changes: Any) -> Iterator[None]:
-    token = MODE.set(replace(MODE.get(), **changes))
+def changed_mode(*, grad_enabled: bool, traced: bool = True) -> Iterator[None]:
+    mode = MODE.get()
+    tapes, stack = (mode.tapes, mode.stack) if traced else ((), None)
+    token = MODE.set(Mode(grad_enabled, tapes, stack, mode.scope))
     try:
         yield
     finally:
@@ -41,7 +45,7 @@ def no_grad(function: Callable[..., Any] | None = None) -> Any:
 
 def untraced(*, grad_enabled: bool = True) -> contextlib.AbstractContextManager[None]:
     """Hide gradscope's own computations from the user's open traces."""
-    return changed_mode(grad_enabled=grad_enabled, tapes=(), stack=None)
+    return changed_mode(grad_enabled=grad_enabled, traced=False)
 
 
 @contextlib.contextmanager

@@ -43,14 +43,18 @@ def plan_towards(root: Node, seed: Array, sources: Sequence[Node]) -> tuple[Pass
     """A pass over the paths from `sources` to `root`, and whether anything else that needs a gradient feeds it."""
     full = plan(root, seed, first_serial=min(map(_serial, sources)))
     on_path, fed_from_outside = set(sources), False
+    order: list[Node] = []
+    edges: list[Inputs] = []
     for node, inputs in zip(reversed(full.order), reversed(full.edges), strict=True):
-        if not on_path.isdisjoint(inputs):
+        is_source = node in on_path
+        if is_source or not on_path.isdisjoint(inputs):
             on_path.add(node)
-        if node in on_path and not fed_from_outside:
-            fed_from_outside = any(parent.needs_grad and parent not in on_path for parent in inputs)
-    kept = [i for i, node in enumerate(full.order) if node in on_path]
-    edges = [() if full.order[i] in sources else full.edges[i] for i in kept]
-    return Pass(root, seed, [full.order[i] for i in kept], edges), fed_from_outside
+            order.append(node)
+            edges.append(() if is_source else inputs)
+            for parent in inputs:
+                if parent.needs_grad and parent not in on_path:
+                    fed_from_outside = True
+    return Pass(root, seed, order[::-1], edges[::-1]), fed_from_outside
 
 
 def propagate(run: Pass, *, keep: bool, intercept: Interceptors | None = None, create_graph: bool = False) -> None:

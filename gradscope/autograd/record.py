@@ -94,14 +94,11 @@ def numeric_array(data: Any) -> Array:
 
 def as_input(operand: Any, device: str) -> Node | Literal:
     """The node for any operand. Outside arrays are copied, since users reuse their buffers."""
-    if type(operand) in _PYTHON_SCALARS:
-        return Literal(operand)
-    if isinstance(operand, Handle):
-        return node_of(operand)
-    if isinstance(operand, np.generic):
-        return Literal(operand)
-    if has_tensor(operand):
-        return node_of(as_array(operand))
+    if type(operand) is not np.ndarray:
+        if type(operand) in _PYTHON_SCALARS or isinstance(operand, np.generic):
+            return Literal(operand)
+        if has_tensor(operand):
+            return node_of(as_array(operand))
     array = numeric_array(operand)
     if type(array) is not np.ndarray and is_gpu_array(array):
         return _constant(copy_of(array), device)
@@ -146,7 +143,7 @@ def apply(op: Op, operands: Sequence[Any], params: Params = NO_PARAMS) -> Any:
         elif type(operand) in _PYTHON_SCALARS:
             node = Literal(operand)
         else:
-            node = as_input(operand, next(device_of(x) for x in operands if isinstance(x, Handle)))
+            node = as_input(operand, _device_among(operands) if GPU_IN_USE else "cpu")
         if node.needs_grad:
             needs_grad = op.differentiable
         inputs.append(node)
@@ -169,6 +166,10 @@ def apply(op: Op, operands: Sequence[Any], params: Params = NO_PARAMS) -> Any:
         edges = CachedInputs(edges)
         value, edges.cache = value
     return wrap(record(op, edges, params, value, needs_grad))
+
+
+def _device_among(operands: Sequence[Any]) -> str:
+    return next(device_of(x) for x in operands if isinstance(x, Handle))
 
 
 def refuse_mixed_devices(op: Op, inputs: Sequence[Node | Literal]) -> None:
