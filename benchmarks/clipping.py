@@ -11,7 +11,9 @@ CASES = {
     "500 tensors of 64": [(64,)] * 500,
     "500 tensors of 16 × 16": [(16, 16)] * 500,
     "500 tensors of 32 × 32": [(32, 32)] * 500,
+    "250 weights of 16 × 16, 250 biases": [(16, 16), (16,)] * 250,
     "10 tensors of a million": [(1000, 1000)] * 10,
+    "1 tensor of 10 million": [(10_000, 1000)],
 }
 
 

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from contextvars import ContextVar
+from itertools import repeat
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from gradscope import stats
 from gradscope.backend import Array, module_of
 from gradscope.clipping.gradients import Gradients, gather
 from gradscope.clipping.results import ClippingResult, ClippingResults, ClippingStats
-from gradscope.clipping.strategies import Strategy, scaled
+from gradscope.clipping.strategies import Change, Strategy, scaled
 from gradscope.errors import ArgumentTypeError, NonFiniteError
 
 __all__ = ["ClippingResult", "GradientClipper", "clip_arrays", "require_strategy"]
@@ -19,7 +21,9 @@ __all__ = ["ClippingResult", "GradientClipper", "clip_arrays", "require_strategy
 # From float32 up, a factor in this range changes a gradient and scales its norm exactly, to rounding, provided that
 # the result is no smaller than the range's lower end. Any other product is formed in float64 and measured.
 _SMALLEST, _LARGEST_FACTOR = 1e-30, 1 - 1e-6
-_NO_FACTOR = np.ones(())
+
+# The gradients after a change, their norms, and whether each has changed.
+_Applied = tuple[list[Array], list[float], list[bool]]
 
 # Set during a debugger's step. Node clips then let a non-finite gradient flow on, for the debugger to diagnose.
 PASS_NON_FINITE: ContextVar[bool] = ContextVar("gradscope_pass_non_finite", default=False)
@@ -47,35 +51,57 @@ def _finite_norms(gradients: Gradients) -> list[float]:
     )
 
 
+def _scales_exactly(factor: float, norm: float, g: Array) -> bool:
+    return bool(_SMALLEST < factor < _LARGEST_FACTOR and norm * factor > _SMALLEST and g.itemsize > 2)
+
+
+def _common_factor(changes: Sequence[Change], arrays: list[Array], norms: list[float]) -> float | None:
+    """The factor, if one scales all gradients exactly and they are of one kind. A global limit mostly comes to that."""
+    if not changes or type(factor := changes[0]) is not float or not all(map(is_, changes, repeat(factor))):
+        return None
+    are_alike = len(set(map(type, arrays))) == len({g.dtype for g in arrays}) == 1
+    return factor if are_alike and _scales_exactly(factor, min(filter(None, norms), default=0), arrays[0]) else None
+
+
+def _scale_all(factor: float, arrays: list[Array], norms: list[float], *, in_place: bool) -> _Applied:
+    # NumPy takes as long to convert a Python float as to scale a small array, and so does a turn of a Python loop.
+    converted = module_of(arrays[0]).asarray(factor, arrays[0].dtype)
+    products = list(map(np.multiply, arrays, repeat(converted), arrays if in_place else repeat(None)))
+    return products, [norm * factor for norm in norms], list(map(bool, norms))
+
+
+def _change_each(changes: Sequence[Change], arrays: list[Array], norms: list[float], *, in_place: bool) -> _Applied:
+    after, changed, replacements = list(norms), [False] * len(norms), {}
+    for i, (g, change) in enumerate(zip(arrays, changes, strict=True)):
+        if type(change) is not float:
+            if change is not None:
+                replacements[i] = change
+        elif _scales_exactly(change, norms[i], g):
+            arrays[i] = np.multiply(g, change, g if in_place else None)
+            after[i], changed[i] = norms[i] * change, True
+        else:
+            replacements[i] = scaled(g, change)
+    for (i, new), norm in zip(replacements.items(), stats.norms(list(replacements.values())), strict=True):
+        g = arrays[i]
+        if norm < 0.999 * norms[i] or (new != g).any():
+            after[i], changed[i] = norm, True
+            if in_place:
+                g[...] = new
+            else:
+                arrays[i] = module_of(g).asarray(new)
+    return arrays, after, changed
+
+
 def _clip(
     strategy: Strategy, gradients: Gradients, norms: list[float] | None = None, *, in_place: bool
 ) -> tuple[list[Array], ClippingResults]:
     arrays, norms = list(gradients.arrays), norms or _finite_norms(gradients)
-    after, changed = list(norms), [False] * len(norms)
-    latest, factor = None, _NO_FACTOR
     with np.errstate(all="ignore"):
         changes, threshold = strategy.decide(arrays, norms, gradients.weights)
-        for i, change in enumerate(changes):
-            if change is None:
-                continue
-            g = arrays[i]
-            if type(change) is float:
-                expected = norms[i] * change
-                if _SMALLEST < change < _LARGEST_FACTOR and expected > _SMALLEST and g.itemsize > 2:
-                    if change is not latest or g.dtype is not factor.dtype or type(g) is not type(factor):
-                        # NumPy takes as long to convert a Python float as to scale a small array.
-                        latest, factor = change, module_of(g).asarray(change, g.dtype)
-                    arrays[i] = np.multiply(g, factor, g if in_place else None)
-                    after[i], changed[i] = expected, True
-                    continue
-                change = scaled(g, change)
-            norm = stats.norm(change)
-            if norm < 0.999 * norms[i] or (change != g).any():
-                after[i], changed[i] = norm, True
-                if in_place:
-                    g[...] = change
-                else:
-                    arrays[i] = module_of(g).asarray(change)
+        if factor := _common_factor(changes, arrays, norms):
+            arrays, after, changed = _scale_all(factor, arrays, norms, in_place=in_place)
+        else:
+            arrays, after, changed = _change_each(changes, arrays, norms, in_place=in_place)
     results = ClippingResults(map(ClippingResult, gradients.ids, norms, after, changed))
     results.names, results.threshold = list(gradients.names), threshold
     return arrays, results

@@ -1,7 +1,7 @@
 """Finding the gradients in what a user hands over, and making sure that each can be changed in place, once."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,6 @@ from gradscope.autograd.parameters import named_items
 from gradscope.autograd.tensor import Tensor
 from gradscope.backend import Array, device_of, is_array, to_device
 from gradscope.errors import ArgumentError, ArgumentTypeError
-
-_FLAT_TYPES = {Tensor, np.ndarray}
 
 
 class Gradients(NamedTuple):
@@ -29,46 +27,64 @@ class Gradients(NamedTuple):
         return self.names[i] or f"tensor {self.ids[i]}"
 
 
+def _are_flat(items: Iterable[Any]) -> bool:
+    return all(issubclass(kind, Tensor | np.ndarray) for kind in set(map(type, items)))
+
+
 def _flattened(params: Any) -> tuple[Sequence[str | None], Sequence[Any]]:
     if isinstance(params, Iterator):
         params = list(params)
     # With hundreds of small tensors, the general walk would cost more than clipping them.
-    if type(params) is list and set(map(type, params)) <= _FLAT_TYPES:
+    if type(params) in (list, tuple) and _are_flat(params):
         return [None] * len(params), params
-    if type(params) is dict and set(map(type, params.values())) <= _FLAT_TYPES:
+    if type(params) is dict and _are_flat(params.values()):
         return list(map(str, params)), list(params.values())
     items = list(named_items(params))
     return [name for name, _ in items], [item for _, item in items]
+
+
+def _of_leaves(names: Sequence[str | None], items: Sequence[Any]) -> Gradients | None:
+    """The usual case, a column at a time: distinct leaves that all have a gradient."""
+    try:
+        nodes = [item._node for item in items]
+        arrays = [node.params["owner"].grad for node in nodes]
+    except (AttributeError, KeyError):
+        return None
+    distinct = set(map(id, arrays))
+    if len(distinct) < len(arrays) or id(None) in distinct:
+        return None
+    names = [name or node.label for name, node in zip(names, nodes, strict=True)]
+    return Gradients(arrays, [], [node.tensor_id for node in nodes], names)
+
+
+def _of_any(names: Sequence[str | None], items: Sequence[Any]) -> tuple[Gradients, Sequence[Tensor | int]]:
+    """The gradients, and the tensor or position that each came from."""
+    found: dict[int, tuple[Array, Tensor | int, int, str | None]] = {}
+    has_views = False
+    for position, (name, item) in enumerate(zip(names, items, strict=True)):
+        if isinstance(item, Tensor):
+            owner = owner_of(item._node)
+            if (g := owner.grad if owner else item.grad) is not None:
+                found.setdefault(id(g), (g, item, item.id, name or item.name))
+        elif item is not None:
+            label = name or f"array {position}"
+            _require_changeable(item, label)
+            has_views |= item.base is not None
+            found.setdefault(id(item), (item, position, position, label))
+    arrays, origins, ids, labels = zip(*found.values(), strict=True) if found else ((),) * 4
+    gradients = Gradients(arrays, [], ids, labels)
+    if has_views:
+        _refuse_overlap(gradients)
+    return gradients, origins
 
 
 def gather(params: Any, weights: Any, *, needs_weights: bool) -> Gradients:
     """Each distinct gradient in `params`: the `.grad` of tensors that have one, and plain arrays themselves."""
     if params is None:
         raise ArgumentTypeError("clip() needs parameters or their gradients: a module, a dict or a list, not None.")
-    found: dict[int, tuple[Array, Any, int, str | None]] = {}
-    views = []
-    entry: tuple[Array, Any, int, str | None]
-    for position, (name, item) in enumerate(zip(*_flattened(params), strict=True)):
-        if isinstance(item, Tensor):
-            node = item._node
-            owner = owner_of(node)
-            g = owner.grad if owner else item.grad
-            entry = g, item, node.tensor_id, name or node.label
-        else:
-            g = item
-            entry = g, position, position, name or f"array {position}"
-            if g is not None:
-                _require_changeable(g, entry[3])
-                if g.base is not None:
-                    views.append(g)
-        if g is not None:
-            found.setdefault(id(g), entry)
-    if not found:
-        return Gradients([], [], [], [])
-    arrays, origins, ids, names = zip(*found.values(), strict=True)
-    gradients = Gradients(arrays, [], ids, names)
-    if views:
-        _refuse_overlap(gradients)
+    names, origins = _flattened(params)
+    if (gradients := _of_leaves(names, origins)) is None:
+        gradients, origins = _of_any(names, origins)
     return gradients._replace(weights=_weights_of(gradients, origins, weights)) if needs_weights else gradients
 
 

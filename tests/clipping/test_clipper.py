@@ -93,3 +93,13 @@ def test_displays_are_short_and_keep_names_as_text(clipper):
     assert repr(results) == "<ClippingResults: 100 of 100 gradients clipped, global norm 10 → 1>"
     assert "&lt;b&gt;7" in results._repr_html_()
     assert "0.1" in clipper.stats._repr_html_()
+
+
+@pytest.mark.parametrize("dtypes", [["f4"] * 3, ["f2", "f4", "f8"]])
+def test_a_zero_gradient_among_others_is_not_counted_as_clipped(dtypes):
+    params = [gs.nn.Parameter(np.ones(2, dtype)) for dtype in dtypes]
+    for parameter, size in zip(params, (3, 0, 4), strict=True):
+        parameter.grad = np.array([size, 0])
+    results = gs.GradientClipper(gs.GlobalNorm(2.5)).clip(params)
+    assert [result.was_clipped for result in results] == [True, False, True]
+    assert [(p.grad[0], p.grad.dtype) for p in params] == list(zip((1.5, 0, 2), dtypes, strict=True))
