@@ -1,17 +1,32 @@
 """Saving traces and training runs, and opening them again. The format is in docs/file-format.md."""
 
+import contextlib
+import gc
 import os
 import zipfile
-from pathlib import Path
+from collections.abc import Iterator
 
 from gradscope.errors import ArgumentTypeError, FileFormatError
 from gradscope.storage.archive import read_archive, write_archive
+from gradscope.storage.files import FilePath, reading, replacing
 from gradscope.storage.traces import Reader, Writer
 from gradscope.tracing.context import TracerContext
 from gradscope.training import GradientDebugger
 
 
-def save(obj: TracerContext | GradientDebugger, path: str | os.PathLike[str]) -> None:
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A document is millions of lists with no cycle. Searching them again and again would triple the time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def save(obj: TracerContext | GradientDebugger, path: FilePath) -> None:
     """Write a trace or a debugger to one file, with its arrays, its findings and the source files that it ran in.
 
     A file already at `path` is replaced only once the new one is complete.
@@ -20,13 +35,14 @@ def save(obj: TracerContext | GradientDebugger, path: str | os.PathLike[str]) ->
         raise ArgumentTypeError(f"gs.save(obj, path) saves a trace or a GradientDebugger, not {type(obj).__name__}.")
     kind, content = ("trace", obj) if isinstance(obj, TracerContext) else ("debugger", obj.state())
     writer = Writer()
-    write_archive(Path(path).expanduser().resolve(), kind, writer.document(content), writer.encode.arrays)
+    with replacing(path) as file, _collector_paused():
+        write_archive(file, kind, writer.document(content), writer.encode.arrays)
 
 
-def load(path: str | os.PathLike[str]) -> TracerContext | GradientDebugger:
+def load(path: FilePath) -> TracerContext | GradientDebugger:
     """Open what `gs.save` wrote, on the CPU. No code in the file is run."""
-    name = repr(os.fspath(path))
-    with open(Path(path).expanduser(), "rb") as file:
+    with reading(path) as file, _collector_paused():
+        name = repr(os.fspath(path))
         try:
             with zipfile.ZipFile(file) as archive:
                 kind, document, arrays = read_archive(archive, name)
@@ -34,7 +50,7 @@ def load(path: str | os.PathLike[str]) -> TracerContext | GradientDebugger:
             if kind == "trace" and isinstance(content, TracerContext):
                 return content
             return GradientDebugger.from_state(content)
-        except FileFormatError:
+        except (FileFormatError, MemoryError):
             raise
         # Damage can surface as almost any error of zipfile, zlib, json or NumPy.
         except Exception as error:

@@ -1,14 +1,10 @@
 """The container: a zip of one JSON document and a flat `.npy` member for each dtype."""
 
-import errno
 import json
 import math
-import os
-import secrets
 import zipfile
 from collections import defaultdict
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -54,7 +50,7 @@ def _refuse_oversized(array_bytes: int, json_bytes: int, what: str) -> None:
         )
 
 
-def write_archive(path: Path, kind: str, document: dict[str, Any], table: ArrayTable) -> None:
+def write_archive(file: BinaryIO, kind: str, document: dict[str, Any], table: ArrayTable) -> None:
     pools: dict[np.dtype[Any], list[Array]] = defaultdict(list)
     rows = []
     for array in table.arrays:
@@ -67,23 +63,11 @@ def write_archive(path: Path, kind: str, document: dict[str, Any], table: ArrayT
     text = json.dumps({**document, "arrays": rows}, separators=(",", ":"), allow_nan=False)
     _refuse_oversized(sum(array.nbytes for array in table.arrays), len(text), "What is being saved")
 
-    if not path.parent.is_dir():
-        raise FileNotFoundError(errno.ENOENT, "There is no such folder to save in", str(path.parent))
-    unfinished = path.with_name(f".gradscope-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(unfinished, "xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(_MANIFEST, json.dumps({"format": FORMAT, "version": VERSION, "kind": kind}))
-                archive.writestr(_DOCUMENT, text, zipfile.ZIP_DEFLATED, compresslevel=1)
-                for number, (dtype, arrays) in enumerate(pools.items()):
-                    _write_pool(archive, number, dtype, arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            unfinished.chmod(path.stat().st_mode)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_MANIFEST, json.dumps({"format": FORMAT, "version": VERSION, "kind": kind}))
+        archive.writestr(_DOCUMENT, text, zipfile.ZIP_DEFLATED, compresslevel=1)
+        for number, (dtype, arrays) in enumerate(pools.items()):
+            _write_pool(archive, number, dtype, arrays)
 
 
 def _write_pool(archive: zipfile.ZipFile, number: int, dtype: np.dtype[Any], arrays: list[Array]) -> None:

@@ -1,4 +1,4 @@
-"""Stand-ins for the user's own rules and hooks, whose code a file does not hold."""
+"""Stand-ins for the user's own rules, hooks and clipping strategies, whose code a file does not hold."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +9,25 @@ import numpy as np
 from gradscope import stats
 from gradscope.autograd.tape import conjugated
 from gradscope.backend import Array
+from gradscope.clipping.strategies import Decision, Strategy
 from gradscope.errors import TraceError
 from gradscope.ops.registry import Op
 from gradscope.tracing.watch import Watch
 
 _NO_CODE = "A saved trace holds no code, so"
+
+
+@dataclass(frozen=True)
+class UnsavedStrategy(Strategy):
+    """The name of a strategy that the user wrote."""
+
+    name: str
+
+    def decide(self, grads: Sequence[Array], norms: Sequence[float], weights: Sequence[Array]) -> Decision:
+        raise TraceError(
+            f"A saved file holds no code, so the strategy {self.name} cannot run. Put it back with "
+            "debugger.clip = ... or gs.replay(t, node_clips=...)."
+        )
 
 
 @dataclass

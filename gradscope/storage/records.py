@@ -8,6 +8,7 @@ from gradscope.clipping.sample import NormSample
 from gradscope.clipping.strategies import GlobalNorm, PerTensorNorm, UnitwiseClip, ValueClip
 from gradscope.diagnosis import Finding, Report
 from gradscope.ops.regions import Region
+from gradscope.storage.recorded_rules import UnsavedStrategy
 from gradscope.training.debugger import DebuggerState
 from gradscope.training.findings import FindingLog, LoggedFinding
 from gradscope.training.history import HistoryState
@@ -17,7 +18,7 @@ RECORDS: dict[str, type] = {
     cls.__name__: cls
     for cls in (
         Region, WriteGradient, Check, Finding, Report,
-        Adaptive, AutoClip, ZClip, GlobalNorm, PerTensorNorm, UnitwiseClip, ValueClip, ClippingResult, ClippingStats,
-        DebuggerState, FindingLog, LoggedFinding, HistoryState, KeptTraces, NormSample,
+        Adaptive, AutoClip, ZClip, GlobalNorm, PerTensorNorm, UnitwiseClip, ValueClip, UnsavedStrategy,
+        ClippingResult, ClippingStats, DebuggerState, FindingLog, LoggedFinding, HistoryState, KeptTraces, NormSample,
     )
 }  # fmt: skip

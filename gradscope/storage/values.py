@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from gradscope.backend import Array, is_array
+from gradscope.clipping.strategies import Strategy
 from gradscope.errors import FileFormatError
 from gradscope.ops.registry import OPS, Op
 from gradscope.storage.archive import ArrayTable
+from gradscope.storage.recorded_rules import UnsavedStrategy
 
 
 class Encoder:
@@ -45,6 +47,8 @@ class Encoder:
                 return {"dict": [[self(key), self(item)] for key, item in value.items()]}
             case slice():
                 return {"slice": self([value.start, value.stop, value.step])}
+            case Strategy():
+                return self(UnsavedStrategy(kind.__name__))
             case Op():
                 return {"op": value.name}
             case np.dtype() | type() if not np.dtype(value).hasobject:

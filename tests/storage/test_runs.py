@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import gradscope as gs
+from gradscope.clipping.strategies import Decision, Strategy
 
 
 def failing_run():
@@ -32,3 +33,22 @@ def test_a_run_of_plain_arrays_and_an_empty_one_reopen(tmp_path):
         gs.save(run, tmp_path / "run")
         assert gs.load(tmp_path / "run").steps == steps
         run.record({"w": np.ones(3)}, loss=1.0)
+
+
+class Halve(Strategy):
+    def decide(self, grads, norms, weights):
+        return Decision([0.5] * len(grads))
+
+
+def test_a_strategy_of_the_users_own_is_saved_by_name_and_refuses_to_run(tmp_path):
+    w = gs.tensor([3.0, 4.0], requires_grad=True)
+    run = gs.GradientDebugger({"w": w}, clip=Halve(), node_clips={"w": Halve()})
+    with run.step():
+        np.sum(w * w).backward()
+    gs.save(run, tmp_path / "run")
+    loaded = gs.load(tmp_path / "run")
+    assert loaded.history[0].clipped_norm == 2.5
+    for action in (lambda: gs.replay(loaded.trace_at(0)), lambda: loaded.record({"w": np.ones(2)})):
+        with pytest.raises(gs.GradscopeError, match="Halve cannot run"):
+            action()
+    assert gs.replay(loaded.trace_at(0), node_clips={"w": Halve()}).gradient("w").tolist() == [3, 4]

@@ -1,3 +1,5 @@
+import errno
+import gc
 import io
 import json
 import subprocess
@@ -98,14 +100,47 @@ def test_an_interrupted_save_leaves_the_old_file_and_nothing_else(path, monkeypa
     monkeypatch.setattr("gradscope.storage.archive._write_pool", interrupt)
     with pytest.raises(KeyboardInterrupt):
         gs.save(example(), path)
+    assert gc.isenabled()
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"earlier"]
 
 
-def test_paths_that_cannot_be_written_and_objects_that_cannot_be_saved(path):
-    with pytest.raises(FileNotFoundError, match="missing"):
-        gs.save(example(), path.parent / "missing" / "run")
+@pytest.mark.parametrize("action", [lambda path: gs.save(example(), path), gs.load], ids=["save", "load"])
+@pytest.mark.parametrize(("name", "error"), [("missing/run", FileNotFoundError), ("folder", IsADirectoryError)])
+def test_an_unusable_path_is_named(tmp_path, action, name, error):
+    (tmp_path / "folder").mkdir()
+    with pytest.raises(error, match=f"{name}': ") as caught:
+        action(tmp_path / name)
+    assert isinstance(caught.value, gs.GradscopeError)
+    assert [file.name for file in tmp_path.rglob("*")] == ["folder"]
+    assert gc.isenabled()
+
+
+def test_a_full_disk_leaves_the_old_file(path, monkeypatch):
+    path.write_bytes(b"earlier")
+
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.raises(OSError, match=r"my run.*No space left") as caught:
+        gs.save(example(), path)
+    assert caught.value.errno == errno.ENOSPC
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [b"earlier"]
+
+
+def test_saving_again_keeps_a_link_and_the_permissions(path):
+    path.touch(0o600)
+    (link := path.with_name("latest")).symlink_to(path)
+    gs.save(example(), link)
+    assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o600)
+    assert gs.load(path).node("cubed").op == "cube"
+
+
+def test_arguments_of_the_wrong_type(path):
     with pytest.raises(TypeError, match=r"gs\.save\(obj, path\)"):
         gs.save(path, example())
+    with pytest.raises(TypeError, match="Pass a path"):
+        gs.save(example(), io.BytesIO())
 
 
 @pytest.fixture(scope="module")
