@@ -1,6 +1,6 @@
 """What GradientDebugger adds to a training step, and that its cost stays flat over a long run."""
 
-import pickle
+import resource
 import time
 
 import numpy as np
@@ -10,7 +10,7 @@ from benchmarks.timing import duration, print_table
 from benchmarks.workloads import WORKLOADS
 from gradscope.widgets.dashboard import Dashboard
 
-ROUNDS, SECONDS_PER_ROUND = 6, 0.5
+ROUNDS, SECONDS_PER_ROUND, WARM_UP_SECONDS = 3, 1.2, 0.5
 LONG_RUN, REPORT_AT = 100_000, (10_000, 50_000, 100_000)
 
 
@@ -41,7 +41,7 @@ def step_row(workload):
     for turn in range(ROUNDS + 1):
         for total, step in zip(totals, (plain, debugged, shown), strict=True):
             start, steps = time.process_time(), 0
-            while (elapsed := time.process_time() - start) < SECONDS_PER_ROUND:
+            while (elapsed := time.process_time() - start) < (SECONDS_PER_ROUND if turn else WARM_UP_SECONDS):
                 step()
                 steps += 1
             total += (elapsed, steps) if turn else 0
@@ -60,15 +60,16 @@ def long_run_rows():
         optimizer.step()
         optimizer.zero_grad()
         if steps in REPORT_AT:
-            each, size = (time.process_time() - start) / (steps - first), len(pickle.dumps(debugger.history))
-            yield f"{steps:,}", duration(each), f"{len(debugger.history):,}", f"{size / 1e6:.2f} MB"
+            each = (time.process_time() - start) / (steps - first)
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+            yield f"{steps:,}", duration(each), f"{len(debugger.history):,}", f"{peak:,.1f} MiB"
             start, first = time.process_time(), steps
 
 
 def main():
+    print_table("A long run", ("steps", "time per step", "steps kept", "peak memory of the process"), long_run_rows())
     header = ("workload", "plain step", "debugger (plain steps)", "with the dashboard (plain steps)")
     print_table("A training step under the debugger", header, map(step_row, WORKLOADS))
-    print_table("A long run", ("steps", "time per step", "steps kept", "history"), long_run_rows())
 
 
 if __name__ == "__main__":

@@ -52,6 +52,7 @@ class Examiner:
         self._trends = Trends()
         self._suspicions: Counter[str] = Counter()
         self._failure_keys: list[Hashable] = []
+        self._has_diagnosed = False
 
     def _is_due(self, reason: str, always_up_to: int = 1) -> bool:
         """Whether to diagnose. A reason that keeps coming back is followed up ever more rarely."""
@@ -88,9 +89,10 @@ class Examiner:
         kinds = {alert.kind for alert in alerts}
         now.record.spike = "spike" in kinds
         self._reconsider(now, kinds)
-        reasons = ["first step"] * ("first step" not in self._suspicions) + sorted(kinds & _WORTH_A_DIAGNOSIS)
-        due = [reason for reason in reasons if self._is_due(reason)]
-        diagnosed = diagnose(observation.trace) if observation.trace is not None and (due or thorough) else Report()
+        due = [kind for kind in sorted(kinds & _WORTH_A_DIAGNOSIS) if self._is_due(kind)]
+        diagnosed = Report()
+        if observation.trace is not None and (due or thorough or not self._has_diagnosed):
+            diagnosed, self._has_diagnosed = diagnose(observation.trace), True
         found = [self._note_diagnosed(finding, step) for finding in diagnosed]
         if observation.loss is not None and not math.isfinite(observation.loss):
             found += self.examine_failure(observation, step, thorough=False)
@@ -119,6 +121,9 @@ class Examiner:
         if "disconnected" in found:
             # A parameter that gets a gradient after all is one that sits out some steps.
             self.log.withdraw(lambda e: e.finding.kind == "disconnected" and bool(now.norms.get(e.finding.param or "")))
+        if "frozen" in found:
+            # And one that moves after all was waiting its turn.
+            self.log.withdraw(lambda e: e.finding.kind == "frozen" and now.moved.get(e.finding.param or "", False))
 
 
 def _is_spoilt(observation: Observation) -> bool:

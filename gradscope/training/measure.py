@@ -58,7 +58,7 @@ def _sample(flat: Array, count: int = _SAMPLE) -> Array:
 def _change_and_size(before: Array, after: Array) -> tuple[Array, Array]:
     # On a GPU, looking at a sample would cost a wait.
     if before.size > _HUGE and not is_gpu_array(before):
-        old, new = (_sample(x.reshape(-1), _LARGE) for x in (before, after))
+        old, new = (_sample(x.reshape(-1), _LARGE).copy() for x in (before, after))
         # A sample speaks for an update of most elements, and not for one of a few rows of a table.
         if np.count_nonzero(old != new) > old.size / 2:
             before, after = old, new

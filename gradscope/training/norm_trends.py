@@ -12,37 +12,60 @@ from gradscope.clipping.adaptive import AutoClip
 from gradscope.clipping.strategies import UnitwiseClip
 from gradscope.display import number
 from gradscope.training.alerts import Alert, Moment
+from gradscope.training.history import StepRecord
 
 
 class Spikes:
     """A global norm far above all recent ones.
 
     Near convergence, norms are tiny and heavy-tailed: one hard batch gives a hundred times the median. A jump there
-    counts only if it also stands out against the run's earlier level.
+    counts only if it also stands out against the run's earlier level, or comes out of a calm.
     """
 
     WARM_UP, WINDOW, LONGEST = 10, 100, 5
     # A burst can build up over a few steps, none of them far above the one before.
     BUILD_UP = 3
+    # So many steps of similar norms are a calm. Far enough below the run's highest norm, all is round-off.
+    CALM, ROUND_OFF = 25, 1e-5
 
     def __init__(self) -> None:
         self._recent: deque[float] = deque(maxlen=self.WINDOW)
         self._highest = 0.0
+        # The largest factor, up or down, between two ordinary steps in a row.
+        self._widest_swing = 1.0
         self._streak = 0
+
+    def _is_unlike_earlier_swings(self, jump: float) -> bool:
+        """A hinge loss, say, swings between two levels all along, however long it rests on the lower."""
+        return jump > 2 * self._widest_swing
 
     def _stands_out(self, norm: float, recent: list[float], factor: float) -> bool:
         if norm <= 4 * max(recent):
             return False
         usual = statistics.median(recent)
-        is_steady = max(recent) < 3 * usual
+        is_steady = max(recent) < 3 * usual and self._is_unlike_earlier_swings(norm / usual)
         return norm > factor * usual and norm > self._highest * (0.1 if is_steady else 3)
+
+    def _breaks_a_calm(self, norm: float, latest: list[float]) -> bool:
+        peak = max(latest)
+        is_jump = norm > 20 * peak and self._is_unlike_earlier_swings(norm / peak)
+        return is_jump and peak < 5 * min(latest) and norm > self.ROUND_OFF * self._highest
+
+    def _is_spike(self, norm: float, recent: list[float]) -> bool:
+        if len(recent) < self.WARM_UP:
+            jump = norm / max(recent) if len(recent) >= self.BUILD_UP else 0
+            return jump > 50 and self._is_unlike_earlier_swings(jump)
+        return (
+            self._stands_out(norm, recent, 10)
+            or self._stands_out(norm, recent[: -self.BUILD_UP], 30)
+            or self._breaks_a_calm(norm, recent[-self.CALM :])
+        )
 
     def __call__(self, now: Moment) -> Iterator[Alert]:
         norm, recent = now.record.global_norm, list(self._recent)
-        is_judged = len(recent) >= self.WARM_UP and self._streak < self.LONGEST
-        if is_judged and (self._stands_out(norm, recent, 10) or self._stands_out(norm, recent[: -self.BUILD_UP], 30)):
+        if self._streak < self.LONGEST and self._is_spike(norm, recent):
             self._streak += 1
-            usual, largest = statistics.median(recent), now.largest().name
+            usual, largest = statistics.median(recent[-self.CALM :]), now.largest().name
             yield Alert(
                 "spike",
                 now.record.step,
@@ -53,6 +76,9 @@ class Spikes:
             )
             return
         self._streak = 0
+        if recent:
+            swing = max(norm / recent[-1], recent[-1] / norm) if norm else math.inf
+            self._widest_swing = max(self._widest_swing, swing)
         if norm:
             self._recent.append(norm)
         if len(recent) >= self.BUILD_UP:
@@ -92,11 +118,27 @@ class Drift:
     """
 
     WINDOW = 5
-    GROWTH, GROWTH_WHILE_LEARNING, DECAY = 30, 1e4, 1e4
+    GROWTH, GROWTH_ON_A_PLATEAU, GROWTH_WHILE_LEARNING, DECAY = 30, 300, 1e4, 1e4
 
     def __init__(self) -> None:
         self._recent: dict[Any, deque[float]] = {}
         self._first: dict[Any, float] = {}
+        self._first_losses: list[float] = []
+        self._latest: deque[StepRecord] = deque(maxlen=self.WINDOW)
+
+    def _is_left_unfitted(self, tiny_norm: float, first_loss: float) -> bool:
+        """Whether the loss varies from batch to batch and no batch gives a gradient, which no minimum does."""
+        losses = [record.loss for record in self._latest]
+        varies = max(losses) - min(losses) > 0.01 * abs(first_loss)
+        return varies and all(record.global_norm < tiny_norm for record in self._latest)
+
+    def _allowed_growth(self, loss: float | None, is_learning: bool) -> float:
+        if is_learning:
+            return self.GROWTH_WHILE_LEARNING
+        # Small initial weights give small gradients, which grow well before a noisy loss is seen to fall.
+        first = self._first_losses
+        has_not_risen = loss is not None and loss < max(first) + (max(first) - min(first))
+        return self.GROWTH_ON_A_PLATEAU if has_not_risen else self.GROWTH
 
     def _level(self, key: Any, value: float | None) -> tuple[float, float] | None:
         """A quantity's first level and its present one."""
@@ -112,6 +154,9 @@ class Drift:
     def __call__(self, now: Moment) -> Iterator[Alert]:
         norms, losses = self._level(("norm",), now.record.global_norm), self._level(("loss",), now.observation.loss)
         levels = {name: self._level(name, norm) for name, norm in now.norms.items()}
+        self._latest.append(now.record)
+        if len(self._first_losses) < 2 * self.WINDOW and math.isfinite(now.record.loss):
+            self._first_losses.append(now.record.loss)
         if norms is None:
             return
         (first, level), since = norms, now.record.step
@@ -120,7 +165,7 @@ class Drift:
         progress = (losses[0] - losses[1]) / abs(losses[0]) if losses else 0.0
         is_learning = 0 < progress < 10 or now.observation.loss == 0
         # A burst that is over in a few steps is a spike.
-        if min(self._recent["norm",]) > first * (self.GROWTH_WHILE_LEARNING if is_learning else self.GROWTH):
+        if min(self._recent["norm",]) > first * self._allowed_growth(losses and losses[1], is_learning):
             yield Alert(
                 "exploding",
                 since - self.WINDOW + 1,
@@ -128,8 +173,10 @@ class Drift:
                 "lower the learning rate, or clip with gs.GlobalNorm.",
                 now.largest().name,
             )
-        elif level < first / self.DECAY and not (is_learning and abs(progress) > 0.01):
-            stalled = ", although the loss has not improved." if losses else "."
+        elif level < (tiny := first / self.DECAY):
+            if is_learning and abs(progress) > 0.01 and not (losses and self._is_left_unfitted(tiny, losses[0])):
+                return
+            stalled = f", although the loss is still {number(losses[1])}." if losses else "."
             fix = "look for saturated or dead units, and for weight decay that outweighs the loss."
             hint = "" if losses else " If the run has simply converged, pass loss= to record() and this goes away."
             yield Alert("vanishing", since, f"The global gradient norm has shrunk {change}{stalled}", fix + hint)
@@ -161,7 +208,7 @@ class Overclipping:
     """Clipping at nearly every step: hard for a while, or at all for long. A mild clip early in a run is normal."""
 
     # The share of the norm that is left, and the number of steps.
-    TESTS = ((0.25, 25), (0.99, 300))
+    TESTS = ((0.25, 25), (0.5, 100), (0.99, 300))
 
     def __init__(self) -> None:
         self._recent: list[deque[bool]] = [deque(maxlen=steps) for _, steps in self.TESTS]

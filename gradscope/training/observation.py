@@ -47,8 +47,8 @@ class Observation:
     # Finds the watched tensors, the layers and the silent units, and returns all readings. It costs a look at each.
     look_closely: Callable[[], list[Reading]]
     trace: TracerContext | None = None
-    # Whether `.grad` still held an earlier step's gradient when this one's was added.
-    accumulated: bool = False
+    # A parameter whose `.grad` still held an earlier step's gradient when this one's was added.
+    accumulated: str | None = None
     # Values, perhaps on a GPU, whose sum becomes `loss` when the step's statistics come to the host.
     loss_terms: Sequence[Array] = ()
 

@@ -22,8 +22,8 @@ class DeadUnits:
     """
 
     PATIENCE, SHARE, SHARE_IF_GRADUAL = 25, 0.5, 0.75
-    # The share of a layer that dies together, and within how many steps.
-    TOGETHER = 0.3, 10
+    # The share of a layer that dies together, and within how many steps. Random weights leave many dead at the start.
+    TOGETHER, TOGETHER_AT_THE_START, WITHIN = 0.3, 0.5, 10
 
     def __init__(self) -> None:
         # By layer: the step since which each unit has been silent, and inf for those that are awake.
@@ -32,9 +32,9 @@ class DeadUnits:
     def _are_many(self, deaths: Any, units: int) -> bool:
         if deaths.size < self.SHARE * units:
             return False
-        share, steps = self.TOGETHER
-        together = (deaths.searchsorted(deaths + steps) - np.arange(deaths.size)).max()
-        return bool(deaths.size >= self.SHARE_IF_GRADUAL * units or together >= share * units)
+        together = deaths.searchsorted(deaths + self.WITHIN) - np.arange(deaths.size)
+        needed = units * np.where(deaths < self.WITHIN, self.TOGETHER_AT_THE_START, self.TOGETHER)
+        return bool(deaths.size >= self.SHARE_IF_GRADUAL * units or (together >= needed).any())
 
     def __call__(self, now: Moment) -> Iterator[Alert]:
         step = now.record.step
@@ -76,8 +76,9 @@ class DeadUnits:
 class Frozen:
     """Parameters that get gradients and have never changed."""
 
-    # In steps after which other parameters moved, and in steps whose gradient was used up with none moving.
-    PATIENCE, PATIENCE_FOR_ALL = 15, 50
+    # In steps after which other parameters moved, in steps whose gradient was used up with none moving, and in steps
+    # whose gradients are being added up, as they may be for a later update.
+    PATIENCE, PATIENCE_FOR_ALL, PATIENCE_WHILE_ADDING = 15, 50, 100
 
     def __init__(self) -> None:
         self._moved: set[str] = set()
@@ -87,25 +88,31 @@ class Frozen:
 
     def __call__(self, now: Moment) -> Iterator[Alert]:
         last_norms, self._last_norms = self._last_norms, now.norms
+        if not self._moved and any(now.moved.values()):
+            # The wait for the first update says nothing against those that it leaves out.
+            self._waited.clear()
         self._moved.update(name for name, moved in now.moved.items() if moved)
         still = [name for name in now.moved if name not in self._moved]
         if not still:
             return
-        if any(now.moved.values()) or not (self._moved or now.observation.accumulated):
+        if any(now.moved.values()) or not self._moved:
             # A gradient that is only round-off, as of a bias before a normalisation, rightly moves nothing.
             noise = 1e-5 * math.hypot(*last_norms.values())
             for name in still:
                 if last_norms.get(name, 0) > noise:
                     self._waited[name] = self._waited.get(name, 0) + 1
                     self._since.setdefault(name, now.record.step - 1)
-        patience = self.PATIENCE if self._moved else self.PATIENCE_FOR_ALL
+        patience = self.PATIENCE
+        if not self._moved:
+            patience = self.PATIENCE_WHILE_ADDING if now.observation.accumulated else self.PATIENCE_FOR_ALL
         if stuck := [name for name in still if self._waited.get(name, 0) >= patience]:
+            fix = "hand every parameter to the optimizer" if self._moved else "call optimizer.step() after each step"
             yield Alert(
                 "frozen",
                 self._since[stuck[0]],
                 f"No update has changed {_listed(stuck)}, although gradients have arrived for {patience} steps.",
-                "hand every parameter to the optimizer, and check that the learning rate is large enough to register "
-                "in its dtype. To freeze one on purpose, set requires_grad = False.",
+                f"{fix}, and check that the learning rate is large enough to register in its dtype. To freeze one on "
+                "purpose, set requires_grad = False.",
                 stuck[0],
                 next(reading for reading in now.observation.parameters if reading.name == stuck[0]),
             )
@@ -143,16 +150,16 @@ class NotZeroed:
         self._times, self._since = 0, -1
 
     def __call__(self, now: Moment) -> Iterator[Alert]:
-        if not now.observation.accumulated:
+        if (name := now.observation.accumulated) is None:
             self._times = 0
-        elif any(now.moved.values()):
+        elif now.moved.get(name):
             self._since = self._since if self._times else now.record.step
             self._times += 1
         if self._times >= self.PATIENCE:
             yield Alert(
                 "not_zeroed",
                 self._since,
-                "The parameters are updated, but their .grad is not cleared, so each step's gradient is added to "
-                "all the earlier ones.",
+                f"Parameters such as {name} are updated, but their .grad is not cleared, so each step's gradient is "
+                "added to all the earlier ones.",
                 "call optimizer.zero_grad(), or zero_grad() on each parameter, after every update.",
             )

@@ -98,22 +98,26 @@ class Recorder:
         readings, entries = close_look or (readings, unmeasured(gradients, sizes))
         entries["series"] = [self.history.number(reading.name, reading.kind) for reading in readings]
         record = StepRecord(step, math.nan if loss is None else loss, norm, norm, entries=entries)
+        record.failed = not math.isfinite(norm)
+        record.skipped = record.failed and policy == "skip"
         clipping = ClippingResults()
-        if not math.isfinite(norm):
-            record.failed, record.skipped = True, policy == "skip"
-            report = self._examiner.examine_failure(observation, step, thorough=thorough or policy == "raise")
-        else:
-            if clipper is not None:
-                known = dict(zip(map(id, gradients), sizes, strict=True))
-                clipping = clipper.clip_gathered(
-                    observation.gradients, [known.get(id(g), 0.0) for g in observation.gradients.arrays]
-                )
-                record.clipped = any(result.was_clipped for result in clipping)
-                record.clipped_norm = clipping.clipped_norm if record.clipped else norm
-                record.threshold = clipping.threshold or math.nan
-            moment = Moment(record, observation, readings, norms, moved, clipper.strategy if clipper else None)
-            report = self._examiner.examine(moment, thorough=thorough)
-        self.history.append(record)
-        if observation.trace is not None:
-            self.traces.add(step, observation.trace, failed=record.failed)
+        if clipper is not None and not record.failed:
+            known = dict(zip(map(id, gradients), sizes, strict=True))
+            clipping = clipper.clip_gathered(
+                observation.gradients, [known.get(id(g), 0.0) for g in observation.gradients.arrays]
+            )
+            record.clipped = any(result.was_clipped for result in clipping)
+            record.clipped_norm = clipping.clipped_norm if record.clipped else norm
+            record.threshold = clipping.threshold or math.nan
+        try:
+            if record.failed:
+                report = self._examiner.examine_failure(observation, step, thorough=thorough or policy == "raise")
+            else:
+                moment = Moment(record, observation, readings, norms, moved, clipper.strategy if clipper else None)
+                report = self._examiner.examine(moment, thorough=thorough)
+        finally:
+            # A diagnosis can be slow enough to be interrupted. The step has happened all the same.
+            self.history.append(record)
+            if observation.trace is not None:
+                self.traces.add(step, observation.trace, failed=record.failed)
         return Outcome(record, report, clipping)

@@ -41,7 +41,9 @@ class TensorObserver:
         self._parameters: list[_Parameter] = []
         self._names: dict[int, str] = {}
         self._layers = LayerFinder()
-        self._carried: list[tuple[_Parameter, Array]] = []
+        self._carried: dict[Owner, Array] = {}
+        # The serials of the parameters' nodes at the latest step.
+        self._versions: set[int] = set()
         self._declare()
 
     def _declare(self) -> list[tuple[str | None, Tensor]]:
@@ -65,7 +67,7 @@ class TensorObserver:
     def before_step(self) -> list[Any]:
         """Note the state that the step starts from, and return the parameters for its trace."""
         tensors = self._declare()
-        self._carried = [(p, p.owner.grad) for p in self._parameters if p.owner.grad is not None]
+        self._carried = {p.owner: p.owner.grad for p in self._parameters if p.owner.grad is not None}
         return [(name, tensor) if name else tensor for name, tensor in tensors]
 
     def clear_gradients(self) -> None:
@@ -99,7 +101,8 @@ class TensorObserver:
         is_scalar = all(root.stored.size == 1 and root.dtype.kind == "f" for root in roots)
         terms = [root.value for root in roots] if is_scalar else []
         place = Place(roots[-1].code, roots[-1].lasti)
-        return Observation(readings, gradients, None, place, look_closely, trace, self._was_accumulated(trace), terms)
+        accumulated = self._find_accumulated(trace, readings)
+        return Observation(readings, gradients, None, place, look_closely, trace, accumulated, terms)
 
     def _read_parameters(self, trace: TracerContext) -> list[Reading]:
         readings, names = [], {}
@@ -119,18 +122,22 @@ class TensorObserver:
         self._names = names
         return with_distinct_names(readings)
 
-    def _was_accumulated(self, trace: TracerContext) -> bool:
-        """Whether a `.grad` is now its earlier value plus this step's gradient, judged on the first that can tell."""
-        carried, self._carried = self._carried, []
-        current = {parameter.owner: parameter.node for parameter in self._parameters}
-        for parameter, before in carried:
-            now, node = parameter.owner.grad, current.get(parameter.owner)
-            shares = [g for run in trace.passes if node and (g := run.gradient(node)) is not None]
-            if now is not None and shares:
+    def _find_accumulated(self, trace: TracerContext, readings: list[Reading]) -> str | None:
+        """A parameter whose `.grad` is now its earlier value plus this step's gradient. One speaks for all."""
+        carried, self._carried = self._carried, {}
+        earlier, self._versions = self._versions, {reading.node.serial for reading in readings}
+        suspects = [
+            (r, carried[p.owner]) for p, r in zip(self._parameters, readings, strict=True) if p.owner in carried
+        ]
+        # Those just updated go first: the optimizer does not clear one that it was never given, either.
+        for reading, before in sorted(suspects, key=lambda suspect: suspect[0].node.serial in earlier):
+            shares = [g for run in trace.passes if (g := run.gradient(reading.node)) is not None]
+            if (now := reading.gradient) is not None and shares:
                 with np.errstate(all="ignore"):
-                    fresh = sum(shares[1:], shares[0])
-                    return not same_bits(now, fresh) and bool(before.any()) and same_bits(now, sum(shares, before))
-        return False
+                    if same_bits(now, sum(shares[1:], shares[0])) or not before.any():
+                        return None
+                    return reading.name if same_bits(now, sum(shares, before)) else None
+        return None
 
 
 def _leaves(nodes: Iterable[Node]) -> list[_Parameter]:

@@ -14,7 +14,9 @@ class KeptTraces:
     latest: dict[int, TracerContext] = field(default_factory=dict)
     sizes: dict[int, int] = field(default_factory=dict)
     failure: dict[int, TracerContext] = field(default_factory=dict)
-    outline: list[int] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._outline: list[int] = []
 
     def add(self, step: int, trace: TracerContext, *, failed: bool) -> None:
         """Keep a step's trace. The latest and the first failure's are kept whatever their size."""
@@ -24,8 +26,8 @@ class KeptTraces:
             return
         outline = [len(trace.ops), len(trace.passes), sum([node.stored.nbytes for node in trace.ops])]
         # Most steps repeat the one before, and need no second count.
-        size = self.sizes[max(self.sizes)] if outline == self.outline and self.sizes else memory_of(trace)
-        sizes, self.outline = self.sizes | {step: size}, outline
+        size = self.sizes[max(self.sizes)] if outline == self._outline and self.sizes else memory_of(trace)
+        sizes, self._outline = self.sizes | {step: size}, outline
         held = sum(sizes.values())
         while len(sizes) > self.limit or (held > self.memory_budget and len(sizes) > 1):
             held -= sizes.pop(next(iter(sizes)))

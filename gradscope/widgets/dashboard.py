@@ -27,7 +27,7 @@ from gradscope.widgets.theme import ThemeProbe
 # Faster updates make the Jupyter server drop messages.
 _SHORTEST_INTERVAL = 0.25
 # The share of a running loop's time that may go to drawing.
-_DRAWING_SHARE = 0.08
+_DRAWING_SHARE = 0.06
 _STILL_WIDTH = 960
 _BUSY = ("running", "training")
 

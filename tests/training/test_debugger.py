@@ -112,6 +112,21 @@ def test_an_exception_leaves_the_debugger_usable(net, error):
     assert [record.step for record in net.train(debugger, 2).history] == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("scale", [1, np.nan])
+def test_an_interrupted_diagnosis_keeps_the_step(net, debugger, monkeypatch, scale):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("gradscope.training.examiner.diagnose", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            net.train(debugger, 1, lambda step: scale)
+    assert (debugger.steps, list(debugger.traces)) == (1, [0])
+    assert (debugger.first_failure is None) == (scale == 1)
+    net.update(leave_out=net.params)
+    assert [record.step for record in net.train(debugger, 2).history] == [0, 1, 2]
+
+
 def test_misuse_of_a_step_is_explained(net):
     debugger = gs.GradientDebugger(net.params)
     with pytest.raises(gs.GradscopeError, match="do not nest"), debugger.step(), debugger.step():

@@ -42,6 +42,24 @@ def test_spikes(unit):
     assert "steps 50–51, 120" in finding._repr_html_()
 
 
+@pytest.mark.parametrize(
+    ("scale", "steps"),
+    [
+        (lambda step: 1000 if step == 4 else 1, [4]),
+        (lambda step: 0.97**step * (100 if step == 250 else 1), [250]),
+        (lambda step: max(0.8**step, 1e-15) * (100 if step == 250 else 1), []),
+    ],
+    ids=["early", "far below the first norms", "round-off"],
+)
+def test_spikes_at_the_ends_of_a_run(scale, steps):
+    debugger = recorded(260, lambda step, _: scale(step), loss=scale)
+    assert [(finding.kind, finding.steps) for finding in debugger.findings] == [("spike", steps)] * len(steps)
+
+
+def test_a_hinge_that_is_seldom_violated_has_no_spikes():
+    assert recorded(300, lambda step, _: 1 if step in (0, 1, 5, 9, 30, 180, 290) else 1e-3).findings == []
+
+
 def test_a_spike_late_in_a_traced_run_points_at_the_loss(net):
     debugger = gs.GradientDebugger(net.params, clip=gs.GlobalNorm(2))
     finding = only_finding(net.train(debugger, 300, lambda step: 50 if step == 250 else 1), "spike")
@@ -67,6 +85,18 @@ def test_a_loss_that_stays_above_its_start_has_diverged():
 
 def test_growth_while_the_loss_falls_is_leaving_a_plateau():
     assert recorded(150, lambda step, _: 1.04**step, loss=lambda step: 2 - step / 100).findings == []
+
+
+@pytest.mark.parametrize(("growth", "kinds"), [(100, []), (1000, ["exploding"])])
+def test_growth_under_a_noisy_loss_is_given_room(growth, kinds):
+    debugger = recorded(150, lambda step, _: growth ** (step / 150), loss=lambda step: 2 + step % 2)
+    assert [finding.kind for finding in debugger.findings] == kinds
+
+
+@pytest.mark.parametrize(("noise", "kinds"), [(0, []), (0.2, ["vanishing"])])
+def test_a_gradient_that_fades_after_some_learning_has_converged_only_if_the_loss_is_still(noise, kinds):
+    debugger = recorded(150, lambda step, _: 0.9**step, loss=lambda step: 1 + 0.9**step + noise * (step % 2))
+    assert [finding.kind for finding in debugger.findings] == kinds
 
 
 @pytest.mark.parametrize(("faded", "param"), [("ab", None), ("b", "b")])
@@ -99,6 +129,12 @@ def test_units_that_are_shed_one_by_one_count_only_when_most_are(lost, kinds):
     assert [finding.kind for finding in debugger.findings] == kinds
 
 
+@pytest.mark.parametrize(("at_first", "kinds"), [(7, []), (10, ["dead"])])
+def test_units_dead_from_the_start_count_only_when_half_are(at_first, kinds):
+    debugger = recorded(120, lambda step, _: np.arange(20) >= min(at_first + step // 15, 11))
+    assert [finding.kind for finding in debugger.findings] == kinds
+
+
 def test_a_satisfied_hinge_and_a_sparse_table_are_not_dead():
     w, table = gs.tensor(np.r_[0.0, np.full(9, 5.0)], requires_grad=True), np.eye(2000)
     traced, plain = gs.GradientDebugger([w]), gs.GradientDebugger()
@@ -112,6 +148,23 @@ def test_a_satisfied_hinge_and_a_sparse_table_are_not_dead():
 def test_parameters_that_never_move(net, leave_out, param):
     finding = only_finding(net.train(gs.GradientDebugger(net.params), 60, leave_out=leave_out), "frozen")
     assert (finding.param, finding.steps) == (param, list(range(60)))
+
+
+def test_a_parameter_that_the_optimizer_lacks_is_frozen_and_not_also_unzeroed(net, debugger):
+    optimizer = gs.optim.SGD([net.params["b1"], net.params["W2"]], 0.02)
+    for _ in range(40):
+        with debugger.step():
+            net.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    assert only_finding(debugger, "frozen").param == "W1"
+
+
+def test_a_loop_with_no_update_is_frozen_until_one_comes(net, debugger):
+    net.train(debugger, 110, leave_out=net.params, zero=False)
+    assert "optimizer.step()" in only_finding(debugger, "frozen").fix
+    net.update(1e-4)
+    assert net.train(debugger, 2).findings == []
 
 
 def test_a_parameter_frozen_on_purpose_is_no_finding(net):

@@ -9,11 +9,6 @@ import gradscope as gs
 PATIENCE = 60
 
 
-@pytest.fixture
-def debugger(net):
-    return gs.GradientDebugger(net.params)
-
-
 def test_a_run_is_the_same_as_a_loop(net, debugger):
     twin, threads = type(net)(), set()
 
