@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import Token
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from gradscope.backend import Array, Shape, copy_of, device_of, is_gpu_array, to
 from gradscope.clipping.clipper import clip_arrays, require_strategy
 from gradscope.clipping.results import ClippingResult, ClippingResults
 from gradscope.clipping.strategies import Strategy
-from gradscope.errors import ArgumentTypeError, TraceError
+from gradscope.errors import ArgumentTypeError, TraceError, UnsupportedError
 from gradscope.tracing.recording import Recording
 from gradscope.tracing.source import Source
 from gradscope.tracing.watch import move_records
@@ -283,6 +283,9 @@ class TracerContext(Tape):
         flow["node"] = reached
         flow[list(FLOW.names[1:])] = stats.summarize([totals[i] for i in reached])  # type: ignore[index]
         return flow
+
+    def __reduce__(self) -> NoReturn:
+        raise UnsupportedError("A trace cannot be pickled or copied. Use gs.save(t, path) and gs.load(path).")
 
     def __repr__(self) -> str:
         if self._recording is None:

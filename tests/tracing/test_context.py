@@ -1,4 +1,5 @@
 import gc
+import pickle
 import re
 import sys
 import threading
@@ -206,3 +207,8 @@ def test_tracing_stops_at_its_limit_and_keeps_what_it_has(w, monkeypatch):
         while True:
             w = w * 2
     assert t.value(5).tolist() == [32, 64]
+
+
+def test_pickling_a_trace_points_to_save():
+    with pytest.raises(gs.GradscopeError, match=r"gs\.save"):
+        pickle.dumps(gs.trace())
