@@ -124,7 +124,8 @@ def plain(text: str, limit: int = 28) -> str:
 def to_png(figure: Figure, *, compression: int = 1) -> bytes:
     """The figure as a PNG."""
     canvas = figure.canvas if isinstance(figure.canvas, FigureCanvasAgg) else FigureCanvasAgg(figure)
-    return _encoded(*canvas.print_to_buffer(), compression)  # type: ignore[no-untyped-call]
+    pixels, size = canvas.print_to_buffer()  # type: ignore[no-untyped-call]
+    return _encoded(pixels, size, compression)
 
 
 def _encoded(pixels: bytes, size: tuple[int, int], compression: int = 1) -> bytes:
