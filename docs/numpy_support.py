@@ -8,6 +8,7 @@ from numpy.testing import overrides
 
 import gradscope.ops.special  # noqa: F401
 from gradscope.ops.host import via_host
+from gradscope.ops.reductions import REDUCTIONS
 from gradscope.ops.registry import CONSTANT, CREATORS, FUNCTIONS, OPS, UFUNCS
 
 PAGE = Path(__file__).with_name("numpy-support.md")
@@ -21,6 +22,13 @@ NAMESPACES = {
     "scipy.special": scipy.special,
 }
 GPU_COLUMN = "On a GPU, computed on the host"
+# The functions of which only some uses go there. The registry tells the others.
+PARTLY_ON_HOST = {
+    "cov": "with weights",
+    "pad": "other than with one constant, the edge, a wrap or a mirror",
+    "polyfit": "its coefficients",
+    **dict.fromkeys(["digamma", "i1", "i1e", "j1"], "its gradient"),
+}
 UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 
 TEMPLATE = """\
@@ -34,6 +42,9 @@ is written from gradscope's registry, for NumPy {version}, by `python -m docs.nu
 These take NumPy's own arguments, and give NumPy's values and dtypes. Each differentiates to any order, in float16,
 float32, float64 and complex numbers wherever NumPy computes in them. A keyword that gradscope cannot serve is an error
 that names it.
+
+All of them work on a [GPU](gpu.md). The last column has those that CuPy lacks or answers otherwise, which cost a transfer
+each way. So do the functions of `scipy.special` on complex numbers.
 
 {differentiable}
 
@@ -54,7 +65,8 @@ that names it.
 | `prod` and `cumprod` with zeros, `sinc(0)`, `x ** 0` and `x ** 2.0` at 0, `logaddexp` of huge or equal infinite values | The finite value that the mathematics gives, at second order too. |
 | `sqrt(0)`, `log(0)`, `arctan2(0, 0)`, a NaN in the branch that `where` does not take | Infinite or NaN, which `gs.diagnose` explains. |
 | The shape of `gammainc`, `gammaincc` and `betainc`, and the order of `jv`, `yv`, `iv`, `kv`, `ive` and `kve` | A central difference of order 8, in double precision. |
-| The integer order of `yn`, the `weights` of a quantile, `digamma` of a complex number | Refused by name. |
+| The `weights` of a quantile, the `discont` of `unwrap` | None: they only choose. |
+| The integer order of `yn` | Refused by name. |
 
 ```python
 import numpy as np
@@ -121,6 +133,17 @@ def listed(names):
     return ", ".join(f"`{name}`" for name in names)
 
 
+def hosted(names, functions):
+    whole = [f"`{name}`" for name in names if runs_on_host(UFUNCS.get(functions[name]) or OPS.get(name))]
+    return ", ".join(whole + [f"`{name}` ({PARTLY_ON_HOST[name]})" for name in names if name in PARTLY_ON_HOST])
+
+
+def method_runs_on_host(ufunc, method):
+    # A ufunc with no reduction of its own is reduced by way of its `accumulate`.
+    is_folded = method in ("reduce", "reduceat") and ufunc not in REDUCTIONS
+    return is_folded or runs_on_host(OPS.get(f"{ufunc.__name__}.{method}"))
+
+
 def functions_table(status):
     rows = []
     for prefix, namespace in NAMESPACES.items():
@@ -130,12 +153,7 @@ def functions_table(status):
             f"`{prefix}`": [name for name, f in functions.items() if not isinstance(f, np.ufunc)],
         }
         if status != "refused" or namespace is not scipy.special:
-            hosted = {name for name, f in functions.items() if runs_on_host(UFUNCS.get(f) or OPS.get(name))}
-            rows += [
-                (group, listed(names), listed(sorted(hosted.intersection(names))))
-                for group, names in groups.items()
-                if names
-            ]
+            rows += [(group, listed(names), hosted(names, functions)) for group, names in groups.items() if names]
     header = ("Namespace", "Functions", GPU_COLUMN)[: 3 if status == "differentiable" else 2]
     return table(header, [row[: len(header)] for row in rows])
 
@@ -145,11 +163,9 @@ def methods_table():
     by_methods = {}
     for ufunc in ufuncs:
         methods = tuple(method for method in UFUNC_METHODS if (ufunc, method) in FUNCTIONS)
-        by_methods.setdefault(methods, []).append(ufunc.__name__)
-    rows = []
-    for methods, names in by_methods.items():
-        calls = (f"{name}.{method}" for name in names for method in methods)
-        rows.append((listed(methods), listed(names), listed(call for call in calls if runs_on_host(OPS.get(call)))))
+        on_host = tuple(method for method in methods if method_runs_on_host(ufunc, method))
+        by_methods.setdefault((methods, on_host), []).append(ufunc.__name__)
+    rows = [(listed(methods), listed(names), listed(on_host)) for (methods, on_host), names in by_methods.items()]
     return table(("Methods", "Ufuncs", GPU_COLUMN), [row for row in rows if row[0]])
 
 

@@ -19,9 +19,11 @@ from gradscope.autograd.record import apply
 from gradscope.autograd.views import apply_view, as_laid_out, base_of, read_region, region_for
 from gradscope.backend import Shape, to_host
 from gradscope.errors import ArgumentError, ArgumentTypeError, UnsupportedAttributeError, UnsupportedError
+from gradscope.ops.complex_parts import IMAG, REAL, with_part
 from gradscope.ops.operands import as_array, cast_by_rule, own_order
 from gradscope.ops.registry import UFUNCS, Op, Params
 from gradscope.ops.shapes import FLATTEN, TRANSPOSE, flattened
+from gradscope.ops.sparse import is_sparse, sparse_times
 
 # Python 3.12 folded LOAD_METHOD into LOAD_ATTR, as the low bit of its argument.
 _LOAD_METHOD, _METHOD_BIT = (
@@ -108,7 +110,7 @@ class ArrayLike(Operators, Copyable):
 
     @real.setter
     def real(self, value: Any) -> None:
-        self[...] = np.real(as_array(value)) + 1j * self.imag if self.dtype.kind == "c" else value
+        self[...] = with_part(self, REAL, value) if self.dtype.kind == "c" else value
 
     @property
     def imag(self) -> Any:
@@ -118,7 +120,7 @@ class ArrayLike(Operators, Copyable):
     def imag(self, value: Any) -> None:
         if self.dtype.kind != "c":
             raise ArgumentTypeError(f"A tensor of {self.dtype} has no imaginary part to set. Use .astype(complex).")
-        self[...] = self.real + 1j * np.real(as_array(value))
+        self[...] = with_part(self, IMAG, value)
 
     @property
     def flat(self) -> Flat:
@@ -139,6 +141,9 @@ class ArrayLike(Operators, Copyable):
     flags = property(lambda self: as_laid_out(self).view().flags)
     T = property(lambda self: apply_view(TRANSPOSE, (self,), {"axes": None}))
     mT = property(_method(np.matrix_transpose))
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return sparse_times(other, self) if is_sparse(other) else super().__rmatmul__(other)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -170,8 +175,7 @@ class ArrayLike(Operators, Copyable):
     max, min, mean, std, var = _method(np.max), _method(np.min), _method(np.mean), _method(np.std), _method(np.var)
     round, dot, trace = _method(np.round), _method(np.dot), _method(np.trace)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
-    diagonal, take = _method(np.diagonal), _method(np.take)
-    choose, put = _method(np.choose), _method(np.put)
+    diagonal, take, choose = _method(np.diagonal), _method(np.take), _method(np.choose)
     sort, partition = _in_place(np.sort), _in_place(np.partition)
     tobytes, tofile, dump, dumps = map(_export, ("tobytes", "tofile", "dump", "dumps"))
     byteswap, ctypes, getfield, setfield, setflags = map(
@@ -179,10 +183,12 @@ class ArrayLike(Operators, Copyable):
     )
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
-        return call_function(np.reshape, (self, _spread(shape)), kwargs, self)
+        return call_function(
+            np.reshape, (self, _spread(shape)) if shape or "shape" not in kwargs else (self,), kwargs, self
+        )
 
     def transpose(self, *axes: Any, **kwargs: Any) -> Any:
-        return call_function(np.transpose, (self, _spread(axes) if axes else None), kwargs, self)
+        return call_function(np.transpose, (self, _spread(axes)) if axes else (self,), kwargs, self)
 
     def flatten(self, order: str | None = "C", *habits: int, **named_habits: int) -> Any:
         if habits or named_habits or isinstance(order, int):
@@ -201,6 +207,9 @@ class ArrayLike(Operators, Copyable):
         if len(args) > 2:
             raise UnsupportedError(f"As in NumPy, repeat takes a count and an axis. For copies use np.tile(t, {args}).")
         return call_function(np.repeat, (self, *args), kwargs, self)
+
+    def put(self, indices: Any, values: Any, mode: str = "raise") -> None:
+        call_function(np.put, (self, indices, values, mode), {}, self)
 
     def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Any:
         return call_function(np.compress, (condition, self, *args), kwargs, self)

@@ -1,6 +1,7 @@
 """Ops with a hand-written backward rule."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -41,8 +42,23 @@ class HandWritten:
     def _keywords(self, keywords: Keywords) -> dict[str, Any]:
         return {keyword: self._private(value) for keyword, value in keywords}
 
+    def _call(self, role: str, *args: Any, **kwargs: Any) -> Any:
+        function = self.user_forward if role == "forward" else self.user_backward
+        try:
+            return function(*args, **kwargs)
+        except TypeError as error:
+            if not inspect.isfunction(function) or error.__traceback__ is None or error.__traceback__.tb_next:
+                raise
+            # The call itself failed, so the arguments do not fit the function.
+            given = "*arrays" if role == "forward" else "grad, cache" if self.cache else "grad, out, *arrays"
+            raise ArgumentTypeError(
+                f"The {role} of {self.name!r} takes {inspect.signature(function)}, and is called as "
+                f"{role}({', '.join([given, *(f'{keyword}=...' for keyword in kwargs)])}) with {len(args)} positional "
+                "argument(s). Give it that signature."
+            ) from None
+
     def forward(self, *arrays: Array, keywords: Keywords = (), settings: Settings = ()) -> Any:
-        out = self.user_forward(*self._arguments(arrays, settings), **self._keywords(keywords))
+        out = self._call("forward", *self._arguments(arrays, settings), **self._keywords(keywords))
         if self.cache:
             if not isinstance(out, tuple) or len(out) != 2:
                 raise ArgumentError(f"With cache=True, the forward of {self.name!r} must return (out, cache).")
@@ -73,10 +89,10 @@ class HandWritten:
             )
         g = self._private(conjugated(g))
         if self.cache:
-            shares = self.user_backward(g, _copied(cache))
+            shares = self._call("backward", g, _copied(cache))
         else:
             arguments = self._arguments(arrays, settings)
-            shares = self.user_backward(g, self._private(out), *arguments, **self._keywords(keywords))
+            shares = self._call("backward", g, self._private(out), *arguments, **self._keywords(keywords))
         shares = shares if isinstance(shares, tuple | list) else [shares]
         if settings and len(shares) == len(arrays) + len(settings):
             shares = [share for position, share in enumerate(shares) if position not in dict(settings)]

@@ -3,7 +3,8 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,19 @@ from gradscope.autograd.conversion import plain_values, refuse_cut, would_cut
 from gradscope.autograd.handing_out import hand_out
 from gradscope.autograd.handle import Handle, wrap
 from gradscope.autograd.leaves import new_leaf
+from gradscope.autograd.mode import MODE
 from gradscope.autograd.mutation import write, write_result
-from gradscope.autograd.record import apply, mark_inner_steps, numeric_array, tape_length
-from gradscope.backend import device_of, module_for, to_device, to_host
+from gradscope.autograd.record import mark_inner_steps, numeric_array, tape_length
+from gradscope.backend import Shape, device_of, module_for, to_device, to_host
 from gradscope.errors import ArgumentError, UnsupportedError
-from gradscope.ops.operands import has_tensor
+from gradscope.ops import ufunc_keywords
+from gradscope.ops.operands import as_array, has_tensor
 from gradscope.ops.registry import CONSTANT, CREATORS, FUNCTIONS, UFUNCS
 
 _TORCH_KEYWORDS = {"dim": "axis", "dims": "axes", "keepdim": "keepdims", "unbiased": "ddof"}
+_UFUNC_KEYWORDS = {"order", "subok", *ufunc_keywords.LOOP_KEYWORDS, *ufunc_keywords.AXIS_KEYWORDS}
+# NumPy's default for a keyword that was not given, which wrappers pass on.
+_NOT_GIVEN = np._NoValue
 
 
 def _name(function: Any) -> str:
@@ -53,7 +59,8 @@ def _on_values(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, 
 
 
 def _call_front_end(key: Hashable, front_end: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    start = tape_length()
+    tapes = MODE.get().tapes
+    start = len(tapes[0].ops) if tapes else 0
     try:
         result = front_end(*args, **kwargs)
     except TypeError as error:
@@ -64,19 +71,25 @@ def _call_front_end(key: Hashable, front_end: Callable[..., Any], args: tuple[An
         if unknown:
             raise _keyword_refusal(key, unknown[0]) from None
         raise UnsupportedError(f"gradscope does not support these arguments to {_name(key)}: {error}") from None
-    mark_inner_steps(start, result)
+    if tapes:
+        mark_inner_steps(start, result)
     return result
+
+
+@cache
+def _position_of_out(front_end: Any) -> int | None:
+    code = getattr(front_end, "__code__", None)
+    positional = code.co_varnames[: code.co_argcount] if code else ()
+    return positional.index("out") if "out" in positional else None
 
 
 def _take_out(front_end: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:
     """The `out` argument, however it was passed, and the positional arguments without it."""
     if "out" in kwargs:
         return kwargs.pop("out"), args
-    if len(args) > 1 and hasattr(front_end, "__code__"):
-        positional = front_end.__code__.co_varnames[: min(len(args), front_end.__code__.co_argcount)]
-        if "out" in positional:
-            at = positional.index("out")
-            return args[at], (*args[:at], None, *args[at + 1 :])
+    at = _position_of_out(front_end)
+    if at is not None and at < len(args):
+        return args[at], (*args[:at], None, *args[at + 1 :])
     return None, args
 
 
@@ -84,29 +97,60 @@ def _deliver(out: Any, result: Any, operands: Any, casting: Any = "same_kind") -
     if isinstance(out, Handle):
         write_result(out, result, casting=casting)
     else:
-        refuse_cut(operands, "buffer")
-        np.copyto(hand_out(out), hand_out(plain_values(result, "out=")), casting=casting)
+        np.copyto(hand_out(out), _for_plain_buffer(result, operands), casting=casting)
     return out
+
+
+def _deliver_chosen(out: Any, mask: Any, chosen: Any, operands: Any) -> Any:
+    out[mask] = chosen if isinstance(out, Handle) else _for_plain_buffer(chosen, operands)
+    return out
+
+
+def _for_plain_buffer(result: Any, operands: Any) -> Any:
+    if isinstance(result, Handle):
+        # The operands decide, since a result is new even if backward has passed them all.
+        refuse_cut(operands, "buffer")
+    return hand_out(plain_values(result, "out="))
+
+
+def _mask(where: Any, *shapes: Shape) -> Any:
+    mask = to_host(plain_values(where, "where=")).astype(bool, copy=False)
+    return np.broadcast_to(mask, np.broadcast_shapes(mask.shape, *shapes))
+
+
+def _new_tensor(values: Any, like: Handle) -> Any:
+    return wrap(new_leaf(to_device(numeric_array(values), device_of(like)), needs_grad=False))
+
+
+def _create(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], like: Handle) -> Any:
+    if function.__name__.endswith("_like"):
+        # `like` is the prototype, whose values are not read.
+        args = (like._node.stored, *args[1:])
+        kwargs = {keyword: x for keyword, x in kwargs.items() if keyword not in ("a", "prototype")}
+    refuse_cut(args, "array")
+    args = tuple(x.tolist() if isinstance(x, Handle) else x for x in args)  # type: ignore[attr-defined]
+    create = getattr(module_for(device_of(like)), function.__name__)
+    return wrap(new_leaf(create(*args, **kwargs), needs_grad=False))
 
 
 def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], like: Handle) -> Any:
     """Serve a NumPy function, or a ufunc method given as `(ufunc, name)`."""
     front_end = FUNCTIONS.get(function)
-    out, args = _take_out(front_end, args, kwargs)
+    if kwargs and kwargs.get("keepdims") is _NOT_GIVEN:
+        kwargs = {keyword: x for keyword, x in kwargs.items() if x is not _NOT_GIVEN}
+    out = None
+    if len(args) > 1 or "out" in kwargs:
+        out, args = _take_out(front_end, args, kwargs)
     if front_end is not None:
         result = _call_front_end(function, front_end, args, kwargs)
-        if function in CREATORS and not isinstance(result, Handle):
-            result = wrap(new_leaf(to_device(numeric_array(result), device_of(like)), needs_grad=False))
-        elif type(result) is not Handle.concrete:
-            result = hand_out(result)
+        if not isinstance(result, Handle):
+            result = _new_tensor(result, like) if function in CREATORS else hand_out(result)
     elif function in CONSTANT or (isinstance(function, tuple) and function[0] in CONSTANT):
         if not kwargs.keys().isdisjoint(_TORCH_KEYWORDS):
             raise _keyword_refusal(function, next(keyword for keyword in kwargs if keyword in _TORCH_KEYWORDS))
         result = _on_values(function, args, kwargs)
     elif function in CREATORS:
-        create = getattr(module_for(device_of(like)), function.__name__)
-        prototypes = [x._node.stored if isinstance(x, Handle) else x for x in args[:1]]
-        result = wrap(new_leaf(create(*prototypes, *args[1:], **kwargs), needs_grad=False))
+        result = _create(function, args, kwargs, like)
     elif would_cut([args, *kwargs.values()]):
         raise _refusal(function)
     else:
@@ -115,64 +159,74 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], 
         return result
     if np.shape(result) != out.shape:
         raise ArgumentError(f"out= has shape {out.shape}, and the result of {_name(function)} has {np.shape(result)}.")
-    return _deliver(out, result, args)
+    if "where" in kwargs and (function is np.clip or (isinstance(function, tuple) and function[1] == "outer")):
+        # As in a ufunc, and unlike in a reduction, the mask says which elements of `out` to write.
+        mask = _mask(kwargs["where"], out.shape)
+        return _deliver_chosen(out, mask, result[mask], args)
+    return _deliver(out, result, args, kwargs.get("casting", "same_kind"))
 
 
 def call_ufunc(ufunc: Any, method: str, operands: tuple[Any, ...], kwargs: dict[str, Any], like: Handle) -> Any:
     if not kwargs and method == "__call__" and ufunc in CONSTANT:
-        return ufunc(*[hand_out(plain_values(x, ufunc.__name__)) for x in operands])
+        name = ufunc.__name__
+        return ufunc(*[x if type(x) in (int, float) else hand_out(plain_values(x, name)) for x in operands])
     if ufunc not in UFUNCS and "scipy.special" in sys.modules:
         importlib.import_module("gradscope.ops.special")
-    if "out" in kwargs:
-        if len(kwargs["out"]) > 1:
-            raise _keyword_refusal(ufunc, "out")
-        kwargs["out"] = kwargs["out"][0]
     if method == "at":
         return _at(ufunc, *operands)
+    outs = kwargs.pop("out", (None,) * ufunc.nout)
     if method != "__call__":
-        return call_function((ufunc, method), operands, kwargs, like)
-    if ufunc not in UFUNCS:
-        return call_function(ufunc, operands, kwargs, like)
-    out, where = kwargs.pop("out", None), kwargs.pop("where", True)
-    dtype, casting = kwargs.pop("dtype", None), kwargs.pop("casting", "same_kind")
-    if kwargs:
-        raise _keyword_refusal(ufunc, next(iter(kwargs)))
-    start, inputs = tape_length(), operands
-    if dtype is not None:
-        inputs = tuple(x.astype(dtype, casting=casting, copy=False) if hasattr(x, "dtype") else x for x in inputs)
-    if where is True:
-        result = _apply_ufunc(ufunc, inputs)
-        result = result if out is None else _deliver(out, result, operands, casting)
-    else:
-        result = _masked(ufunc, inputs, out, plain_values(where, "where="))
-    mark_inner_steps(start, result)
-    return result
+        return call_function((ufunc, method), operands, {**kwargs, "out": outs[0]}, like)
+    if ufunc not in UFUNCS and ufunc not in FUNCTIONS and ufunc not in CONSTANT and would_cut(operands):
+        raise _refusal(ufunc)
+    start = tape_length()
+    results = _with_keywords(ufunc, operands, outs, **kwargs)
+    mark_inner_steps(start, results)
+    return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-def _apply_ufunc(ufunc: Any, operands: tuple[Any, ...]) -> Any:
-    return apply(UFUNCS[ufunc], operands) if any(isinstance(x, Handle) for x in operands) else ufunc(*operands)
+def _with_keywords(
+    ufunc: Any, operands: Sequence[Any], outs: Sequence[Any], where: Any = True, **keywords: Any
+) -> list[Any]:
+    """The results of a ufunc, each written to its `out` if it has one."""
+    if unknown := keywords.keys() - _UFUNC_KEYWORDS:
+        raise _keyword_refusal(ufunc, min(unknown))
+    inputs, call = operands, partial(_plain_call, ufunc)
+    if loop := {keyword: keywords[keyword] for keyword in ufunc_keywords.LOOP_KEYWORDS.intersection(keywords)}:
+        inputs = ufunc_keywords.in_loop_dtypes(ufunc, operands, **loop)
+    if axes := {keyword: keywords[keyword] for keyword in ufunc_keywords.AXIS_KEYWORDS.intersection(keywords)}:
+        call = partial(ufunc_keywords.along_core_axes, ufunc, call, **axes)
+    if where is not True:
+        mask = _mask(where, *(as_array(x).shape for x in (*inputs, *outs) if x is not None))
+        call = partial(ufunc_keywords.where_chosen, call, mask)
+    delivered = []
+    for result, out in zip(call(*inputs) if ufunc.nout > 1 else [call(*inputs)], outs, strict=True):
+        if where is not True:
+            target = np.zeros_like(result, shape=mask.shape) if out is None else out
+            result = _deliver_chosen(target, mask, result, operands)
+        elif out is not None:
+            result = _deliver(out, result, operands, keywords.get("casting", "same_kind"))
+        if out is None and "order" in keywords:
+            result = ufunc_keywords.laid_out(result, operands, keywords["order"])
+        delivered.append(result)
+    return delivered
 
 
-def _masked(ufunc: Any, operands: tuple[Any, ...], out: Any, where: Any) -> Any:
-    """Serve `where=`. Elements left out are never computed, so their NaNs reach neither the value nor the gradient."""
-    shape = np.broadcast_shapes(*map(np.shape, operands), np.shape(where), () if out is None else out.shape)
-    mask = np.broadcast_to(to_host(where).astype(bool, copy=False), shape)
-    chosen = tuple(np.broadcast_to(x, shape)[mask] if np.ndim(x) or has_tensor(x) else x for x in operands)
-    result = _apply_ufunc(ufunc, chosen)
-    if out is None:
-        out = np.zeros(shape, result.dtype, like=result)
-    elif not isinstance(out, Handle):
-        refuse_cut(operands, "buffer")
-        result = hand_out(plain_values(result, "out="))
-    out[mask] = result
-    return out
+def _plain_call(ufunc: Any, *operands: Any) -> Any:
+    if not has_tensor(operands):
+        return ufunc(*operands)
+    if ufunc not in UFUNCS and ufunc not in FUNCTIONS:
+        return _on_values(ufunc, operands, {})
+    return (UFUNCS.get(ufunc) or FUNCTIONS[ufunc])(*(as_array(x) if has_tensor(x) else x for x in operands))
 
 
 def _at(ufunc: Any, target: Any, index: Any, *operands: Any) -> None:
     if not isinstance(target, Handle):
         refuse_cut(operands, "buffer")
         _on_values((ufunc, "at"), (target, index, *operands), {})
-    elif ufunc is np.add or ufunc is np.subtract:
-        write(target, index, operands[0] if ufunc is np.add else np.negative(operands[0]), add=True)
+    elif ufunc is np.add:
+        write(target, index, operands[0], add=True)
+    elif ufunc is np.subtract:
+        write(target, index, -as_array(operands[0]), add=True)
     else:
         call_function((ufunc, "at"), (target, index, *operands), {}, target)

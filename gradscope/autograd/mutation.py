@@ -14,6 +14,7 @@ from gradscope.autograd.record import as_input, mark_inner_steps, record, refuse
 from gradscope.autograd.views import View, base_of, is_scalar, region_for
 from gradscope.backend import GPU_IN_USE, copy_of, device_of
 from gradscope.errors import ArgumentError, ArgumentTypeError, AutogradError, GraphCutError
+from gradscope.ops.complex_parts import IMAG, REAL, with_part
 from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM
 from gradscope.ops.sources import LEAF, cast
 
@@ -23,7 +24,7 @@ def _writable_base(target: Handle) -> tuple[Handle, View | None, Node]:
     base = node_of(root)
     if view and not view.writable:
         raise ArgumentError(
-            "This tensor is a read-only view (from broadcast_to, diagonal, a sliding window, .real or .imag). "
+            "This tensor is a read-only view (from broadcast_to, diagonal or a sliding window). "
             "Write to its base, or to a .copy() of it."
         )
     if base.needs_grad:
@@ -64,6 +65,9 @@ def write(target: Handle, index: Any, value: Any, *, add: bool = False) -> None:
     root, view, base = _writable_base(target)
     if not add and _is_same_region(value, root, view, index):
         return
+    if view and not view.addressable:
+        _write_part(root, view, index, value, add)
+        return
     region = region_for(index, target)
     if view:
         region = region._replace(steps=view.steps())
@@ -86,6 +90,18 @@ def write(target: Handle, index: Any, value: Any, *, add: bool = False) -> None:
         op, needs_grad = ADD_AT if add else SETITEM, base.needs_grad or source.needs_grad
         _repoint(root, record(op, (base, source), {"region": region}, buffer.snapshot(), needs_grad, WrittenNode))
     _follow_write(root)
+
+
+def _write_part(root: Handle, view: View, index: Any, value: Any, add: bool) -> None:
+    """Write through `.real` or `.imag`, as whole complex numbers whose other part stays."""
+    numbers: Any = root
+    for op, params in view.steps():
+        if op in (REAL, IMAG):
+            part = op
+        else:
+            numbers = op(numbers, **params)
+    present = np.zeros_like(numbers, shape=()) if add else numbers[index]
+    write(numbers, index, with_part(present, part, value), add=add)
 
 
 def _is_same_region(value: Any, root: Handle, view: View | None, index: Any) -> bool:

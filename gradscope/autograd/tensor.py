@@ -1,6 +1,8 @@
 """Tensor: an array that remembers how it was computed."""
 
 import operator
+import sys
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,7 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from gradscope.autograd.array_api import ArrayLike
 from gradscope.autograd.backward import backward
-from gradscope.autograd.conversion import called_by_assignment, plain_values, refuse_cut, take_value
+from gradscope.autograd.callers import called_by_assignment, is_formatting, is_sparse_product
+from gradscope.autograd.conversion import plain_values, refuse_cut, take_value
 from gradscope.autograd.handing_out import hand_out, is_whole_of
 from gradscope.autograd.handle import Handle, node_of
 from gradscope.autograd.leaves import Exposed, Owner, expose, new_leaf, owner_of, renew_leaf
@@ -131,10 +134,11 @@ class Tensor(ArrayLike):
         return not self.requires_grad or self._node.op is LEAF
 
     def _owner(self) -> Owner | None:
-        if not self.is_leaf:
+        if (self._link is not None or self._node.op is not LEAF) and not self.is_leaf:
             raise UnsupportedAttributeError(
-                "Only leaf tensors keep a .grad, and this one was computed. "
-                "Run the code inside `with gs.trace() as t:` and ask for t.gradient(tensor)."
+                "Only leaf tensors keep a .grad, and this one was computed. For its gradient, run the code inside "
+                "`with gs.trace() as t:` and ask for t.gradient(tensor). If it is meant to be a parameter, keep it a "
+                "leaf: scale its values before gs.tensor, and update it with w.data -= step, not w = w - step."
             )
         return owner_of(self._node)
 
@@ -159,7 +163,8 @@ class Tensor(ArrayLike):
 
     def zero_grad(self) -> None:
         """Set `.grad` to None."""
-        self.grad = None
+        if owner := self._owner():
+            owner.grad = None
 
     def backward(self, grad: Any = None, **habits: Any) -> None:
         """Add this tensor's gradient to the `.grad` of every leaf that it depends on."""
@@ -205,17 +210,26 @@ class Tensor(ArrayLike):
         return np.array(to_host(take_value(self, ".numpy()")))
 
     def item(self, *index: Any) -> Any:
-        return to_host(take_value(self, ".item()")).item(*index)
+        # Only the element is read, so that between writes this does not cost the whole array.
+        if index:
+            position = index[0] if len(index) == 1 else index
+            return (self if isinstance(position, tuple) else self.flat)[position].item()
+        return take_value(self, ".item()").item()
 
     def tolist(self) -> Any:
         return take_value(self, ".tolist()").tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if is_sparse_product(sys._getframe(1)):
+            # SciPy leaves the product to `__rmatmul__` of what it cannot convert to numbers.
+            return np.empty((), object)
         refuse_cut(self, "array")
         value = to_host(take_value(self, "np.asarray"))
         return read_only(value) if copy is False else np.array(value, dtype)
 
     def __float__(self) -> float:
+        if is_formatting(sys._getframe(1)):
+            return float(node_of(self).value.item())
         refuse_cut(self, "number")
         return float(self.item())
 
@@ -283,7 +297,8 @@ def tensor(
     return Tensor(data, requires_grad=requires_grad, name=name, dtype=dtype, device=device)
 
 
-def to_numpy(x: Any) -> NDArray[Any]:
-    """A tensor, a CuPy array or anything array-like, as a NumPy array."""
-    array: NDArray[Any] = x.numpy() if isinstance(x, Tensor) else to_host(plain_values(x, "gs.to_numpy"))
-    return array
+def to_numpy(x: Any) -> Any:
+    """A tensor, a CuPy array or anything array-like, as a NumPy array. A dict of them gives a dict of arrays."""
+    if isinstance(x, Mapping):
+        return {key: None if value is None else to_numpy(value) for key, value in x.items()}
+    return x.numpy() if isinstance(x, Tensor) else to_host(plain_values(x, "gs.to_numpy"))

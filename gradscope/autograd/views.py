@@ -1,18 +1,22 @@
 """Views and indexing. A view remembers how it was made from its base, and is made again when the base changes."""
 
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gradscope.autograd.callstack import user_frame
 from gradscope.autograd.conversion import plain_values
 from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.mode import MODE, changed_mode
 from gradscope.autograd.node import Node, WrittenNode
 from gradscope.autograd.record import apply, as_input, frozen, record, source_node
-from gradscope.backend import Array, Shape, device_of, fetch, is_array, is_gpu_array, to_device, to_host
+from gradscope.backend import GPU_IN_USE, Array, Shape, device_of, fetch, is_array, is_gpu_array, to_device, to_host
 from gradscope.errors import IndexRangeError
+from gradscope.ops.complex_parts import IMAG, REAL
+from gradscope.ops.diagonals import DIAG, DIAGONAL
 from gradscope.ops.operands import has_tensor
 from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM, Region, Step
 from gradscope.ops.registry import Op, Params
@@ -23,10 +27,16 @@ _NOT_READ = -1
 # An index array up to this size is copied afresh, which is quicker than finding its earlier copy.
 _SMALL_INDEX = 64
 _KEEP_ARRAYS = (LEAF, COPY, SETITEM, ADD_AT)
+_DIAGONALS, _PARTS = (DIAG, DIAGONAL), (REAL, IMAG)
+
+
+def _is_addressable(op: Op) -> bool:
+    """Whether a view holds whole elements of its source, each at most once, so that it can be a step of a Region."""
+    return op.view == "writable" or op in _DIAGONALS
 
 
 class View:
-    __slots__ = ("op", "params", "parent", "root", "root_shape", "seen", "tracked", "writable")
+    __slots__ = ("addressable", "op", "params", "parent", "root", "root_shape", "seen", "tracked", "writable")
 
     def __init__(self, source: Handle, op: Op, params: Params, seen: int) -> None:
         parent = source._link if type(source._link) is View else None
@@ -37,7 +47,8 @@ class View:
         self.params = params
         # The serial of the root's node that the view's own node was made from.
         self.seen = seen
-        self.writable: bool = op.view == "writable" and (parent is None or parent.writable)
+        self.writable: bool = (op.view == "writable" or op in _PARTS) and (parent is None or parent.writable)
+        self.addressable: bool = _is_addressable(op) and (parent is None or parent.addressable)
         # A view that was taken under no_grad of something that needs a gradient stays without one.
         cut = self.root._node.needs_grad and not MODE.get().grad_enabled
         self.tracked: bool = not cut and (parent is None or parent.tracked)
@@ -61,7 +72,7 @@ class View:
             node = handle._node = _remake(base, self.steps())
         node.tensor_id, node.label = old.tensor_id, old.label
         if self.seen == _NOT_READ:
-            node.code, node.lasti = old.code, old.lasti
+            node.code, node.lasti, node.call = old.code, old.lasti, old.call
         self.seen = base.serial
         return node
 
@@ -70,12 +81,14 @@ def _remake(base: Node, steps: tuple[Step, ...]) -> Node:
     """The node of a view. Everything up to the last index is one read, so that it costs only what it selects."""
     node, read_steps = base, 0
     for position, (op, _) in enumerate(steps):
-        if op.view != "writable":
+        if not _is_addressable(op):
             break
-        if op is GETITEM:
+        if op is GETITEM or (op in _DIAGONALS and type(base) is WrittenNode):
             read_steps = position + 1
     if read_steps:
-        node = _read(base, Region(steps[read_steps - 1][1]["region"].index, False, steps[: read_steps - 1]))
+        op, params = steps[read_steps - 1]
+        index, leading = (params["region"].index, read_steps - 1) if op is GETITEM else (..., read_steps)
+        node = _read(base, Region(index, False, steps[:leading]))
     for op, params in steps[read_steps:]:
         if node is not base:
             node.label = ""
@@ -103,7 +116,9 @@ def as_laid_out(handle: Handle) -> Array:
 
 def _unread_view(source: Handle, op: Op, params: Params, probe: Array) -> Any:
     """A view of an array that is being written. It is read only if it is used whole, not if it is just indexed."""
-    result = wrap(source_node(op, probe))
+    node, mode = source_node(op, probe), MODE.get()
+    node.call = mode.stack.call_of(user_frame(sys._getframe(1))) if mode.stack else mode.scope
+    result = wrap(node)
     result._link = View(source, op, params, _NOT_READ)
     return result
 
@@ -115,7 +130,7 @@ def apply_view(op: Op, operands: Sequence[Any], params: Params) -> Any:
     source = operands[0]
     root, view = base_of(source)
     base = node_of(root)
-    if type(base) is WrittenNode and op.view == "writable" and (view is None or view.writable):
+    if type(base) is WrittenNode and (_is_addressable(op) or op in _PARTS) and (view is None or view.addressable):
         params = {keyword: frozen(param, op, keyword) for keyword, param in params.items()}
         probe = op.forward(as_laid_out(source), **params)
         if np.may_share_memory(probe, base.stored):
@@ -130,7 +145,7 @@ def apply_view(op: Op, operands: Sequence[Any], params: Params) -> Any:
 def read_region(source: Handle, region: Region) -> Any:
     root, view = base_of(source)
     base = node_of(root)
-    if type(base) is WrittenNode and (view is None or view.writable):
+    if type(base) is WrittenNode and (view is None or view.addressable):
         whole_path = region._replace(steps=view.steps() + region.steps) if view else region
         if not region.advanced and _is_view(probe := whole_path.get(base.stored), region):
             return _unread_view(source, GETITEM, {"region": region}, probe)
@@ -161,9 +176,15 @@ def _is_view(selected: Array, region: Region) -> bool:
 
 def region_for(index: Any, indexed: Handle) -> Region:
     """A user's index, with its arrays copied. A basic index that needs no conversion is kept as the same object."""
+    if type(index) is np.ndarray and not GPU_IN_USE and _is_small_index(index):
+        return Region(index.copy(), True)
     if type(index) is not tuple:
         return Region(index) if _is_basic(index) else _converted((index,), indexed)
     return Region(index) if all(map(_is_basic, index)) else _converted(index, indexed)
+
+
+def _is_small_index(part: Array) -> bool:
+    return bool(part.size <= _SMALL_INDEX and part.dtype.kind in "iub")
 
 
 def _is_basic(part: Any) -> bool:
@@ -178,7 +199,7 @@ def _converted(index: tuple[Any, ...], indexed: Handle) -> Region:
     for part in index:
         if isinstance(part, slice):
             parts.append(slice(*(b if b is None else operator.index(b) for b in (part.start, part.stop, part.step))))
-        elif type(part) is np.ndarray and part.size <= _SMALL_INDEX and part.dtype.kind in "iub":
+        elif type(part) is np.ndarray and _is_small_index(part):
             parts.append(to_device(part.copy(), device))
             advanced = True
         elif isinstance(part, int | np.integer) and not isinstance(part, bool):

@@ -4,15 +4,17 @@ Gradients here are true ones, not conjugates. Vectors are columns.
 """
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from gradscope.backend import Array
+from gradscope.backend import Array, module_of
 from gradscope.errors import AutogradError
 from gradscope.ops.matrices import adjoint, conj, identity_like
 from gradscope.ops.operands import is_tensor
 from gradscope.ops.registry import define
-from gradscope.ops.sources import cast
+from gradscope.ops.sources import DETACH, cast
 
 
 def negligible(x: Array) -> float:
@@ -66,26 +68,64 @@ def shared_among_ties(g: Array, values: Array, kinks: Array = None) -> Array:
     return shares if kinks is None else np.where(kinks, 0, shares)
 
 
-def over_gaps(turns: Array, values: Array, noise: Array, coupled: Array | None) -> Array:
-    """`turns[i, j] / (values[j] - values[i])`, where `turns` says how the loss changes as two vectors mix.
+class Mixing(NamedTuple):
+    """How the loss changes as each pair of vectors mixes, and the size below which that is rounding error."""
+
+    turns: Array
+    noise: Array
+
+
+def mixing_of(projected: Array, sizes: Array, *, orthonormal: bool) -> Mixing:
+    """From the vectors' gradient in their own basis, and the sizes of its columns."""
+    turns = (projected - adjoint(projected)) / 2 if orthonormal else projected
+    return Mixing(turns, negligible(projected) * pair_sums(sizes))
+
+
+def known_limit(limit: Array, source: Array, where: Array) -> Array:
+    """`limit`, which stands in for a quotient of `source`. How it changes is not known, so `where` that is NaN."""
+    if not is_tensor(source):
+        return limit
+    return (DETACH(limit) if is_tensor(limit) else limit) + 0 * UNRESOLVED(source, where)
+
+
+def over_gaps(
+    mixing: Mixing, values: Array, coupled: Array | None, find_rates: Callable[[], list[Mixing] | None]
+) -> Array:
+    """`turns[i, j] / (values[j] - values[i])`.
 
     At a tie, a loss that changes depends on an arbitrary basis, and its gradient is infinite. If it does not change,
-    the quotient is 0 / 0. That is 0 unless the loss has `coupled` the two vectors with their values, as a function of
-    a matrix does. Then the limit needs that function's slope, which no backward pass can see, and the answer is NaN.
+    the quotient is 0 / 0. That is 0 if the loss ignores the values, and `coupled` is then None. Otherwise, as for a
+    function of a matrix, it is the rate at which the turn grows as the two values move apart. Where the engine cannot
+    find that, the answer is NaN for the vectors that look `coupled` with their values.
     """
-    diagonal = identity_like(turns)
-    idle = (ties(values) & (np.abs(turns) <= noise)) | diagonal
-    quotient = np.where(idle, 0, turns * (1 / np.where(idle, 1, gaps(values))))
-    return quotient if coupled is None else np.where(idle & coupled & ~diagonal, np.nan, quotient)
+    turns, diagonal = mixing.turns, identity_like(mixing.turns)
+    tied = ties(values) & ~diagonal
+    idle = tied & (np.abs(turns) <= mixing.noise)
+    limit: Array = 0
+    if coupled is not None and tied.any():
+        limit = cast(np.where(coupled, np.nan, 0), turns.dtype)
+        if rates := find_rates():
+            apart, together = rates
+            places = module_of(values).arange(values.shape[-1]).astype(apart.turns.dtype)
+            slopes = apart.turns / np.where(diagonal, 1, gaps(places))
+            # A turn that grows even while the two values stay tied depends on their basis after all.
+            smooth, found = np.abs(together.turns) <= together.noise, np.isfinite(slopes + together.turns)
+            limit = np.where(found, np.where(smooth, slopes, np.nan), limit)
+            idle = idle | (tied & (np.abs(turns) <= negligible(values) * np.abs(limit) * pair_sums(np.abs(values))))
+        limit = np.where(idle, known_limit(limit, turns, idle & (coupled | (limit != 0))), 0)
+    idle = idle | diagonal
+    return np.where(idle, limit, turns * (1 / np.where(idle, 1, gaps(values))))
 
 
-def hermitian_mixing(projected: Array, sizes: Array, values: Array, g_values: Array | None) -> Array:
+def hermitian_mixing(
+    projected: Array, sizes: Array, values: Array, g_values: Array | None, find_rates: Callable[[], list[Mixing] | None]
+) -> Array:
     """`over_gaps` for orthonormal vectors, given their gradient in their own basis and its columns' sizes."""
-    noise, coupled = negligible(values) * pair_sums(sizes), None
+    mixing, coupled = mixing_of(projected, sizes, orthonormal=True), None
     if g_values is not None:
         uneven = np.abs(gaps(g_values)) > negligible(values) * pair_sums(np.abs(g_values))
-        coupled = uneven | (np.abs(projected + adjoint(projected)) > noise)
-    return over_gaps((projected - adjoint(projected)) / 2, values, noise, coupled)
+        coupled = uneven | (np.abs(projected + adjoint(projected)) > mixing.noise)
+    return over_gaps(mixing, values, coupled, find_rates)
 
 
 def phase_slopes(g: Array, vectors: Array) -> Array:
@@ -106,15 +146,24 @@ def with_fixed_phase(g: Array, vectors: Array, pivots: Array, slopes: Array, siz
     return g - np.where(pivots, 1j * turn[..., None, :], 0)
 
 
+def onto_first(g: Array, basis: Array, rank: int) -> Array:
+    """The gradient of the first `rank` columns of a full basis, with that of the space of the others moved onto it."""
+    return (
+        g
+        if basis.shape[-1] == rank
+        else g[..., :rank] - basis[..., rank:] @ (adjoint(g[..., rank:]) @ basis[..., :rank])
+    )
+
+
 def without_complement(g: Array, basis: Array, rank: int, name: str, remedy: str) -> tuple[Array, Array]:
-    """The first `rank` columns of a full basis and their gradient, with that of the other columns moved onto them."""
+    """`onto_first`, and those columns, for a loss that does not depend on the basis of the others."""
     if basis.shape[-1] == rank:
         return g, basis
-    first, rest, g_rest = basis[..., :rank], basis[..., rank:], g[..., rank:]
+    rest, g_rest = basis[..., rank:], g[..., rank:]
     turns = adjoint(rest) @ g_rest
     if (np.abs(turns - adjoint(turns)) > negligible(basis) * column_sizes(g_rest).sum(-1)[..., None, None]).any():
         raise AutogradError(
             f"The loss depends on which basis {name} chose for a null space, and that choice is arbitrary. "
             f"Pass {remedy}, or use those vectors only through their projector, n @ n.T."
         )
-    return g[..., :rank] - rest @ (adjoint(g_rest) @ first), first
+    return onto_first(g, basis, rank), basis[..., :rank]

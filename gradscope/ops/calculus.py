@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from gradscope.backend import Array
 from gradscope.errors import ArgumentTypeError
 from gradscope.ops.matrices import resized
-from gradscope.ops.operands import along, as_array, cast_by_rule, integers
+from gradscope.ops.operands import along, as_array, cast_by_rule, integers, is_tensor
 from gradscope.ops.registry import define, implements
 from gradscope.ops.sources import cast
 
@@ -129,4 +129,5 @@ UNWRAP = define(
 
 @implements(np.unwrap)
 def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
-    return UNWRAP(p, period, discont=discont, axis=axis)
+    # The threshold only chooses where a jump is, so no gradient reaches it.
+    return UNWRAP(p, period, discont=discont.item() if is_tensor(discont) else discont, axis=axis)

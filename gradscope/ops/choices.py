@@ -1,16 +1,21 @@
 """Choosing, element by element, among several values. Ties split evenly, and a value not chosen gets exactly 0."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradscope.backend import Array
 from gradscope.errors import ArgumentError, ArgumentTypeError
+from gradscope.ops.complex_parts import FROM_PARTS
 from gradscope.ops.masking import MASK, is_complex, may_hold
-from gradscope.ops.operands import as_array, cast_by_rule
+from gradscope.ops.operands import as_array, has_tensor
 from gradscope.ops.registry import UFUNCS, Rule, define, define_ufunc, implements
 from gradscope.ops.sources import cast
+
+# From this many elements, spreading a scalar over an array first pays for itself.
+_MANY = 8192
 
 
 def _share(g: Array, loses: Array, ties: Array) -> Array:
@@ -39,8 +44,17 @@ def _contest_ignoring_nan(share: Rule) -> tuple[Rule, Rule]:
     )
 
 
-define_ufunc(np.maximum, *_contest(_as_larger))
-define_ufunc(np.minimum, *_contest(_as_smaller))
+def _extreme(ufunc: np.ufunc, x: Array, y: Array) -> Array:
+    if type(y) in (int, float) and type(x) is np.ndarray and x.size >= _MANY and x.dtype.char in "fd":
+        # NumPy's loop against a scalar, as in a ReLU, is not vectorised.
+        out = np.empty_like(x)
+        out.fill(y)
+        return ufunc(x, out, out=out)
+    return ufunc(x, y)
+
+
+UFUNCS[np.maximum] = define("maximum", partial(_extreme, np.maximum), *_contest(_as_larger))
+UFUNCS[np.minimum] = define("minimum", partial(_extreme, np.minimum), *_contest(_as_smaller))
 define_ufunc(np.fmax, *_contest_ignoring_nan(_as_larger))
 define_ufunc(np.fmin, *_contest_ignoring_nan(_as_smaller))
 
@@ -59,7 +73,8 @@ CLIP = define(
     lambda g, out, x, low, high: _as_smaller(g, high, np.maximum(x, low)),
 )
 # What `array.clip(low, high)` calls when a bound is a tensor.
-UFUNCS[np._core.umath.clip] = CLIP  # type: ignore[attr-defined]
+_CLIP_UFUNC = np._core.umath.clip  # type: ignore[attr-defined]
+UFUNCS[_CLIP_UFUNC] = CLIP
 CLIP_BELOW = define("clip_min", np.maximum, *_contest(_as_larger))
 CLIP_ABOVE = define("clip_max", np.minimum, *_contest(_as_smaller))
 
@@ -73,17 +88,18 @@ def _clip(
     *,
     min: Array = None,
     max: Array = None,
-    dtype: Any = None,
-    casting: str = "same_kind",
+    **ufunc_keywords: Any,
 ) -> Array:
     if (min is not None and a_min is not None) or (max is not None and a_max is not None):
         raise ArgumentError("np.clip got a bound twice. Give a_min and a_max, or min= and max=.")
     low, high = a_min if min is None else min, a_max if max is None else max
+    if low is None and high is None:
+        return np.positive(a, **ufunc_keywords)
     if low is None:
-        result = np.positive(a) if high is None else CLIP_ABOVE(a, high)
-    else:
-        result = CLIP_BELOW(a, low) if high is None else CLIP(a, low, high)
-    return result if dtype is None else cast_by_rule(result, dtype, casting)
+        return np.minimum(as_array(a), high, **ufunc_keywords) if ufunc_keywords else CLIP_ABOVE(a, high)
+    if high is None:
+        return np.maximum(as_array(a), low, **ufunc_keywords) if ufunc_keywords else CLIP_BELOW(a, low)
+    return _CLIP_UFUNC(as_array(a), low, high, **ufunc_keywords) if ufunc_keywords else CLIP(a, low, high)
 
 
 def _holds(condition: Array) -> Array:
@@ -106,8 +122,10 @@ def _where(condition: Array, /, *choices: Array) -> Array:
     if len(choices) != 2:
         raise ArgumentError("np.where takes a condition alone, or a condition and two values.")
     # The result may be an integer, so a condition that needs a gradient must not lend it one.
-    condition = as_array(condition)
-    return WHERE(_holds(condition) if getattr(condition, "requires_grad", False) else condition, *choices)
+    if type(condition) is not np.ndarray:
+        condition = as_array(condition)
+        condition = _holds(condition) if getattr(condition, "requires_grad", False) else condition
+    return WHERE(condition, *choices)
 
 
 def _select(default: Array, *cases: Array) -> Array:
@@ -151,9 +169,23 @@ def _finite_parts(g: Array, out: Array, x: Array, **substitutes: Any) -> Array:
 NAN_TO_NUM = define("nan_to_num", np.nan_to_num, _finite_parts)
 
 
+def _substituted(x: Array, nan: Any, posinf: Any, neginf: Any) -> Array:
+    """`nan_to_num` with tensors as substitutes, as when missing values are filled with the mean."""
+    if is_complex(x):
+        return FROM_PARTS(*(_substituted(part, nan, posinf, neginf) for part in (x.real, x.imag)))
+    result = NAN_TO_NUM(x)
+    for is_special, substitute in ((np.isnan, nan), (np.isposinf, posinf), (np.isneginf, neginf)):
+        if substitute is not None:
+            result = np.where(is_special(x), cast(as_array(substitute), x.dtype), result)
+    return result
+
+
 @implements(np.nan_to_num)
 def _nan_to_num(x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
-    result = NAN_TO_NUM(x, nan=nan, posinf=posinf, neginf=neginf)
+    if has_tensor([nan, posinf, neginf]):
+        result = _substituted(x, nan, posinf, neginf)
+    else:
+        result = NAN_TO_NUM(x, nan=nan, posinf=posinf, neginf=neginf)
     if copy or not x.ndim:
         return result
     x[...] = result

@@ -2,14 +2,25 @@
 
 import numpy as np
 
-from gradscope.backend import Array
+from gradscope.backend import Array, module_of
 from gradscope.ops.elementwise import RADIANS_PER_DEGREE
 from gradscope.ops.masking import conjugate_if_complex, divide_or_zero, is_complex
-from gradscope.ops.registry import define, define_ufunc, differentiable, implements
+from gradscope.ops.operands import as_array
+from gradscope.ops.registry import Op, define, define_ufunc, differentiable, implements
+from gradscope.ops.sources import cast
 
 define_ufunc(np.conjugate, lambda g, out, z: conjugate_if_complex(g))
-define_ufunc(np.absolute, lambda g, out, z: g * conjugate_if_complex(np.sign(z)))
 define_ufunc(np.fabs, lambda g, out, x: g * np.sign(x))
+
+
+@differentiable(np.absolute)
+def _absolute(g: Array, out: Array, z: Array) -> Array:
+    if is_complex(z) and type(z) is np.ndarray:
+        # A complex sign takes the root again. It is needed only at 0 and where this quotient leaves the range.
+        scale = g / out
+        if np.isfinite(scale).all() and (out < np.finfo(out.dtype).max ** 0.5).all():
+            return np.conjugate(z) * scale
+    return g * conjugate_if_complex(np.sign(z))
 
 
 def _angle(g: Array, out: Array, z: Array, deg: bool) -> Array:
@@ -27,6 +38,22 @@ def _sign(g: Array, out: Array, z: Array) -> Array:
 REAL = define("real", np.real, lambda g, out, z: g, view="read-only")
 IMAG = define("imag", np.imag, lambda g, out, z: g * -1j if is_complex(z) else np.zeros_like(g), view="read-only")
 ANGLE = define("angle", np.angle, _angle)
+
+
+def _from_parts(real: Array, imag: Array) -> Array:
+    # Not real + 1j * imag, which turns an infinite imaginary part into a real NaN.
+    z = module_of(real).empty(np.broadcast_shapes(real.shape, imag.shape), np.result_type(real.dtype, 1j))
+    z.real[...], z.imag[...] = real, imag
+    return z
+
+
+FROM_PARTS = define("complex", _from_parts, lambda g, out, real, imag: g.real, lambda g, out, real, imag: -g.imag)
+
+
+def with_part(z: Array, part: Op, value: Array) -> Array:
+    """`z` with `value` as its `REAL` or its `IMAG` part."""
+    value = cast(np.real(as_array(value)), np.finfo(z.dtype).dtype)
+    return FROM_PARTS(value, z.imag) if part is REAL else FROM_PARTS(z.real, value)
 
 
 @implements(np.real)

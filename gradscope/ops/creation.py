@@ -51,6 +51,11 @@ def _full_like(
     return FULL(_array(fill_value, dtype, copy=None), shape=shape, axes=memory_axes(a, order))
 
 
+def in_order(x: Array, order: str) -> Array:
+    """`x`, copied if `order` is "C" or "F" and its memory is not in that order."""
+    return COPY(x, order=order) if order in "CF" and not getattr(x.flags, f"{order.lower()}_contiguous") else x
+
+
 @implements(np.array)
 def _array(
     object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", subok: bool = False, ndmin: int = 0
@@ -60,8 +65,7 @@ def _array(
     x = as_array(object)
     x = x if dtype is None else cast(x, dtype)
     order = order_letter(order or "K")
-    if (copy and x is object) or (order in "CF" and not getattr(x.flags, f"{order.lower()}_contiguous")):
-        x = COPY(x, order=order)
+    x = COPY(x, order=order) if copy and x is object else in_order(x, order)
     if copy is False and x is not object:
         raise ArgumentError("This array cannot be made without a copy. Pass copy=None to copy only where needed.")
     return x if x.ndim >= ndmin else x[(None,) * (ndmin - x.ndim)]

@@ -14,14 +14,22 @@ def _embed(diagonal: Array, shape: Shape, offset: int, axis1: int, axis2: int) -
     return whole
 
 
+def _diagonal_view(x: Array, offset: int, axis1: int = 0, axis2: int = 1) -> Array:
+    """Writable, so that backward can add to a diagonal in place. Users' writes are refused, as in NumPy."""
+    diagonal = x.diagonal(offset, axis1, axis2)
+    if type(x) is np.ndarray and x.flags.writeable:
+        diagonal.flags.writeable = True
+    return diagonal
+
+
 DIAGONAL: Op = define(
-    "diagonal", np.diagonal, lambda g, out, x, **where: EMBED_DIAGONAL(g, shape=x.shape, **where), view="read-only"
+    "diagonal", _diagonal_view, lambda g, out, x, **where: EMBED_DIAGONAL(g, shape=x.shape, **where), view="read-only"
 )
 EMBED_DIAGONAL: Op = define("embed_diagonal", _embed, lambda g, out, x, shape, **where: DIAGONAL(g, **where))
 DIAG = define(
     "diag",
     # CuPy's diag copies a matrix's diagonal, where NumPy's is a view.
-    lambda x, k: x.diagonal(k) if x.ndim == 2 else np.diag(x, k),
+    lambda x, k: _diagonal_view(x, k) if x.ndim == 2 else np.diag(x, k),
     lambda g, out, x, k: g.diagonal(k) if x.ndim == 1 else EMBED_DIAGONAL(g, shape=x.shape, offset=k, axis1=0, axis2=1),
     view="read-only",
 )

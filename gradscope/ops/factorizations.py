@@ -1,14 +1,16 @@
 """The Cholesky, QR and singular value decompositions."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradscope.backend import Array, Shape, is_gpu_array, linalg_checked, module_of
-from gradscope.errors import ArgumentError, UnsupportedError
+from gradscope.errors import ArgumentError
 from gradscope.ops import bases
-from gradscope.ops.bundles import Bundle
+from gradscope.ops.bundles import Bundle, FindRates
+from gradscope.ops.host import via_host
 from gradscope.ops.matrices import (
     adjoint,
     conj,
@@ -19,6 +21,7 @@ from gradscope.ops.matrices import (
     inverse_or_nan,
     onto_triangle,
     resized,
+    transposed,
 )
 from gradscope.ops.registry import define, implements
 
@@ -80,12 +83,38 @@ def _qr_rule(grads: Sequence[Array | None], results: Sequence[Array], a: Array, 
 QR = Bundle("qr", np.linalg.qr, {"Q": "same", "R": "same"}, _qr_shapes, _qr_rule)
 
 
+def _reflections(a: Array) -> tuple[Array, Array]:
+    """LAPACK's Householder steps: R with each reflector below its diagonal element, and the reflectors' scales."""
+    packed, scales = a.copy(), np.zeros_like(a, shape=(*a.shape[:-2], min(a.shape[-2:])))
+    for j in range(scales.shape[-1]):
+        column = packed[..., j:, j].copy()
+        head, tail = column[..., :1], column[..., 1:]
+        # A column that is already in place is left as it is.
+        skipped = ~tail.any(-1, keepdims=True) & (head.imag == 0)
+        length = np.linalg.norm(column, axis=-1, keepdims=True)
+        diagonal = np.where(np.signbit(head.real), length, -length)
+        scale = np.where(skipped, 0, 1 - head / np.where(skipped, 1, diagonal))
+        tail = tail / np.where(skipped, 1, head - diagonal)
+        reflector, rest = np.concatenate([np.ones_like(head), tail], -1)[..., None], packed[..., j:, j + 1 :]
+        rest -= conj(scale)[..., None] * reflector * (adjoint(reflector) @ rest)
+        packed[..., j:, j] = np.concatenate([np.where(skipped, head, diagonal), tail], -1)
+        scales[..., j] = scale[..., 0]
+    return transposed(packed), scales
+
+
+REFLECTORS = define(
+    "qr.raw",
+    partial(via_host, lambda a, part: np.linalg.qr(a, "raw")[part]),
+    expand=lambda a, part: _reflections(a)[part],
+)
+
+
 @implements(np.linalg.qr)
 def _qr(a: Array, mode: str = "reduced") -> Any:
-    if mode in ("raw", "economic", "e"):
-        raise UnsupportedError(f'gradscope cannot differentiate the reflectors of qr(mode={mode!r}). Use "reduced".')
+    if mode == "raw":
+        return REFLECTORS(a, part=0), REFLECTORS(a, part=1)
     if mode not in ("reduced", "complete", "r", "full", "f"):
-        raise ArgumentError(f'Unknown qr mode {mode!r}. Use "reduced", "complete" or "r".')
+        raise ArgumentError(f'Unknown qr mode {mode!r}. Use "reduced", "complete", "r" or "raw".')
     factors = QR(a, mode="complete" if mode == "complete" else "reduced")
     return factors.R if mode == "r" else factors
 
@@ -134,51 +163,97 @@ def singular_values_gradient(g: Array, a: Array, hermitian: bool = False) -> Arr
     return onto_triangle(share) if hermitian else share
 
 
-def _over_values(x: Array, values: Array) -> Array:
-    """`x / values`, and 0 where both are 0."""
-    return x * (1 / np.where((values == 0) & (x == 0), 1, values))
+class _Sides(NamedTuple):
+    """The gradients of U and V, with the vectors of both as columns."""
+
+    g_u: Array
+    g_v: Array
+    u: Array
+    v: Array
+
+    def sizes(self) -> Array:
+        return bases.column_sizes(self.g_u) + bases.column_sizes(self.g_v)
+
+    def projected(self, sign: int) -> Array:
+        return adjoint(self.u) @ self.g_u + sign * (adjoint(self.v) @ self.g_v)
+
+    def numerators(self) -> list[Array]:
+        """What turns U against V, and each out of its own span. These are divided by singular values."""
+        opposed = self.projected(-1)
+        outward = [
+            g - x @ (adjoint(x) @ g) if x.shape[-2] > x.shape[-1] else g[..., :0, :]
+            for g, x in ((self.g_u, self.u), (self.g_v, self.v))
+        ]
+        return [(opposed - adjoint(opposed)) / 2, *outward]
 
 
-def _through_vectors(g_u: Array, g_s: Array | None, g_v: Array, u: Array, s: Array, v: Array, left_real: bool) -> Array:
-    sizes, is_complex = bases.column_sizes(g_u) + bases.column_sizes(g_v), u.dtype.kind == "c"
-    if is_complex:
-        # The reduction to a bidiagonal matrix leaves the first row of one factor real.
-        slopes = bases.phase_slopes(g_u, u) + bases.phase_slopes(g_v, v)
-        g, vectors = (g_u, u) if left_real else (g_v, v)
-        g = bases.with_fixed_phase(g, vectors, module_of(u).arange(g.shape[-2])[:, None] == 0, slopes, sizes, "svd")
-        g_u, g_v = (g, g_v) if left_real else (g_u, g)
-    left, right = adjoint(u) @ g_u, adjoint(v) @ g_v
-    opposed = left - right
-    inner = bases.hermitian_mixing(left + right, sizes, s, g_s)
-    inner = inner + _over_values((opposed - adjoint(opposed)) / 2, bases.pair_sums(s))
+def _with_fixed_phase(sides: _Sides, left_real: bool) -> _Sides:
+    """The reduction to a bidiagonal matrix leaves the first row of one factor real."""
+    g_u, g_v, u, v = sides
+    slopes = bases.phase_slopes(g_u, u) + bases.phase_slopes(g_v, v)
+    g, vectors = (g_u, u) if left_real else (g_v, v)
+    g = bases.with_fixed_phase(g, vectors, module_of(u).arange(g.shape[-2])[:, None] == 0, slopes, sides.sizes(), "svd")
+    return sides._replace(g_u=g) if left_real else sides._replace(g_v=g)
+
+
+def _over_values(x: Array, values: Array, limit: Array | None) -> Array:
+    """`x / values`. Where both are 0 it is `limit`, or 0 if there is none."""
+    idle = (values == 0) & (x == 0)
+    quotient = x * (1 / np.where(idle, 1, values))
+    return quotient if limit is None else np.where(idle, bases.known_limit(limit, x, idle & (limit != 0)), quotient)
+
+
+def _through_vectors(sides: _Sides, g_s: Array | None, s: Array, find_rates: Callable[[], list[_Sides]]) -> Array:
+    def mixing_rates() -> list[bases.Mixing]:
+        return [bases.mixing_of(rate.projected(1), rate.sizes(), orthonormal=True) for rate in find_rates()]
+
+    u, v, limits = sides.u, sides.v, [None] * 3
+    inner = bases.hermitian_mixing(sides.projected(1), sides.sizes(), s, g_s, mixing_rates)
     if g_s is not None:
         # The vectors of a zero can turn freely into a null space, unless it is the only zero of a real, square matrix.
-        free = is_complex or u.shape != v.shape or (s == 0).sum(-1, keepdims=True) > 1
-        inner = inner + diagonal_matrices(np.where((s == 0) & (g_s != 0) & free, np.nan, g_s))
-    share = u @ inner
-    if u.shape[-2] > s.shape[-1]:
-        share = share + _over_values(g_u - u @ left, s[..., None, :])
-    share = share @ adjoint(v)
-    if v.shape[-2] > s.shape[-1]:
-        share = share + u @ adjoint(_over_values(g_v - v @ right, s[..., None, :]))
-    return share
+        free = (s == 0) & (u.dtype.kind == "c" or u.shape != v.shape or (s == 0).sum(-1, keepdims=True) > 1)
+        if free.any() and (rates := find_rates()) and np.isfinite(sizes := rates[1].sizes()).all():
+            against, out_of_u, out_of_v = rates[1].numerators()
+            # A zero that counts without its vectors remains a kink.
+            limits, free = [against / 2, out_of_u, out_of_v], free & (sizes == 0)
+        inner = inner + diagonal_matrices(np.where(free & (g_s != 0), np.nan, g_s))
+    divisors = bases.pair_sums(s), s[..., None, :], s[..., None, :]
+    against, out_of_u, out_of_v = map(_over_values, sides.numerators(), divisors, limits)
+    share = u @ (inner + against)
+    share = (share + out_of_u if out_of_u.size else share) @ adjoint(v)
+    return share + u @ adjoint(out_of_v) if out_of_v.size else share
 
 
 def _svd_rule(
-    grads: Sequence[Array | None], results: Sequence[Array], a: Array, full_matrices: bool, hermitian: bool
+    grads: Sequence[Array | None],
+    results: Sequence[Array],
+    a: Array,
+    full_matrices: bool,
+    hermitian: bool,
+    find_rates: FindRates,
 ) -> list[Array]:
-    (g_u, g_s, g_vh), (u, s, vh), (m, n) = grads, results, a.shape[-2:]
+    (g_u, g_s, g_vh), (full_u, s, vh), (m, n) = grads, results, a.shape[-2:]
     if g_u is None and g_vh is None:
-        share = _through_values(g_s, u, s, vh)
-    else:
-        limits = (s.shape[-1], "svd", "full_matrices=False")
-        g_u, u = bases.without_complement(_or_zeros(g_u, u), u, *limits)
-        g_v, v = bases.without_complement(adjoint(_or_zeros(g_vh, vh)), adjoint(vh), *limits)
-        share = _through_vectors(g_u, g_s, g_v, u, s, v, left_real=hermitian or m < n)
+        share = _through_values(g_s, full_u, s, vh)
+        return [onto_triangle(share) if hermitian else share]
+    k, full_v = s.shape[-1], adjoint(vh)
+    g_u, u = bases.without_complement(_or_zeros(g_u, full_u), full_u, k, "svd", "full_matrices=False")
+    g_v, v = bases.without_complement(adjoint(_or_zeros(g_vh, vh)), full_v, k, "svd", "full_matrices=False")
+
+    def rates_of_sides() -> list[_Sides]:
+        return [
+            _Sides(bases.onto_first(of_u, full_u, k), bases.onto_first(adjoint(of_vh), full_v, k), u, v)
+            for of_u, _, of_vh in find_rates() or ()
+        ]
+
+    sides = _Sides(g_u, g_v, u, v)
+    if u.dtype.kind == "c":
+        sides = _with_fixed_phase(sides, left_real=hermitian or m < n)
+    share = _through_vectors(sides, g_s, s, rates_of_sides)
     return [onto_triangle(share) if hermitian else share]
 
 
-SVD = Bundle("svd", svd, {"U": "same", "S": "real", "Vh": "same"}, _svd_shapes, _svd_rule)
+SVD = Bundle("svd", svd, {"U": "same", "S": "real", "Vh": "same"}, _svd_shapes, _svd_rule, "S")
 SVDVALS = define(
     "svdvals",
     linalg_checked(lambda a, hermitian: svd(a, hermitian, compute_uv=False)),

@@ -77,6 +77,8 @@ def _several_axes(name: str, suffix: str, default_axes: tuple[int, int] | None) 
     def front_end(
         a: Array, s: Any = None, axes: Any = default_axes, norm: str | None = None, out: None = None
     ) -> Array:
+        if axes is not None and not len(axes) and name in ("fft", "ifft"):
+            return a
         return op(a, s=None if s is None else tuple(map(integers, s)), axes=integers(axes), norm=norm)
 
 

@@ -9,6 +9,8 @@ from gradscope.ops.registry import Op, define
 from gradscope.ops.sources import cast
 
 _SAME_WIDTH_INTEGER = {np.dtype(f"f{width}"): np.dtype(f"i{width}") for width in (2, 4, 8)}
+# From this many elements, widening a mask first beats the buffered cast inside a product.
+_MANY = 32_768
 
 
 def _mask(x: Array, keep: Array) -> Array:
@@ -16,7 +18,11 @@ def _mask(x: Array, keep: Array) -> Array:
     if integer is None or type(x) is not np.ndarray:
         return np.where(keep, x, 0)
     # Multiplying the bits is exact even for inf and NaN, and several times faster than `where`, which branches.
-    return (x.view(integer) * keep).view(x.dtype)
+    if x.size < _MANY or type(keep) is not np.ndarray or keep.shape != x.shape:
+        return (x.view(integer) * keep).view(x.dtype)
+    bits = keep.view(np.int8).astype(integer)
+    bits *= x.view(integer)
+    return bits.view(x.dtype)
 
 
 # `x` where the booleans `keep` hold, and 0 elsewhere.

@@ -50,7 +50,7 @@ def diagonal_matrices(x: Array) -> Array:
 
 def inverse_or_nan(a: Array, singular: Array) -> Array:
     """The inverses, with NaN for the matrices marked `singular`: a gradient that does not exist is no exception."""
-    if not singular.any():
+    if not np.count_nonzero(singular):
         return np.linalg.inv(a)
     singular = singular[..., None, None]
     return np.where(singular, np.nan, np.linalg.inv(np.where(singular, identity_like(a), a)))

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradscope.backend import Array, module_of
+from gradscope.ops.axes import unreduce
 from gradscope.ops.factorizations import singular_values_gradient
+from gradscope.ops.masking import divide_or_zero
 from gradscope.ops.matrices import conj, inverse_or_nan, over_nonzero
 from gradscope.ops.operands import integers
 from gradscope.ops.registry import define, implements
@@ -53,12 +55,12 @@ def _matrix_gradient(g: Array, x: Array, ord: Any, axes: Axes) -> Array:
 def _norm_rule(g: Array, out: Array, x: Array, ord: Any, axis: Any, keepdims: bool, vectors: bool = False) -> Array:
     if not x.size:
         return np.zeros_like(x)
-    if axis is None and ord is None:
-        return over_nonzero(g, out) * conj(x)
+    if ord is None:
+        return unreduce(divide_or_zero(g, out), x, axis, keepdims) * conj(x)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     shape = [1 if i in axes else n for i, n in enumerate(x.shape)]
     g, out, vectors = g.reshape(shape), out.reshape(shape), vectors or len(axes) == 1
-    if ord in (None, "fro", "f") or (vectors and ord == 2):
+    if ord in ("fro", "f") or (vectors and ord == 2):
         return over_nonzero(g, out) * conj(x)
     return _vector_gradient(g, out, x, ord, axes) if vectors else _matrix_gradient(g, x, ord, axes)
 
@@ -72,7 +74,16 @@ def _vector_norm_forward(x: Array, ord: Any, axis: Any, keepdims: bool) -> Array
     return norms.reshape([1 if i in axes else n for i, n in enumerate(x.shape)]) if keepdims else norms
 
 
-NORM = define("norm", np.linalg.norm, _norm_rule)
+def _norm_forward(x: Array, ord: Any, axis: Any, keepdims: bool) -> Array:
+    is_plain = type(x) is np.ndarray and x.dtype.char in "fd" and x.ndim > 1 and x.flags.c_contiguous
+    if is_plain and ord in (None, 2) and axis in (-1, x.ndim - 1):
+        # The lengths of rows, with no array of squares.
+        lengths = np.sqrt(np.vecdot(x, x))
+        return lengths[..., None] if keepdims else lengths
+    return np.linalg.norm(x, ord, axis, keepdims)
+
+
+NORM = define("norm", _norm_forward, _norm_rule)
 MATRIX_NORM = define("matrix_norm", np.linalg.norm, _norm_rule)
 VECTOR_NORM = define("vector_norm", _vector_norm_forward, functools.partial(_norm_rule, vectors=True))
 

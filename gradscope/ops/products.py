@@ -135,8 +135,8 @@ def _vecmat_forward(a: Array, b: Array) -> Array:
 VECDOT = _bilinear("vecdot", _vecdot_forward, lambda *_: "...i,...i->...", conjugate=True)
 MATVEC = _bilinear("matvec", _matvec_forward, lambda *_: "...ij,...j->...i")
 VECMAT = _bilinear("vecmat", _vecmat_forward, lambda *_: "...i,...ij->...j", conjugate=True)
-# New in NumPy 2.2.
-UFUNCS.update({getattr(np, op.name): op for op in (MATVEC, VECMAT) if hasattr(np, op.name)})
+# The last two are new in NumPy 2.2.
+UFUNCS.update({getattr(np, op.name): op for op in (VECDOT, MATVEC, VECMAT) if hasattr(np, op.name)})
 
 
 def _kron_rule(position: int, g: Array, out: Array, a: Array, b: Array) -> Array:
@@ -218,11 +218,9 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     return TENSORDOT(as_array(a), as_array(b), axes=tuple(map(as_tuple, axes)))
 
 
-@implements(np.vecdot, np.linalg.vecdot)
-def _vecdot(x1: Any, x2: Any, /, *, axis: int = -1, keepdims: bool = False, dtype: Any = None) -> Array:
-    operands = [as_array(x) if dtype is None else cast(as_array(x), dtype) for x in (x1, x2)]
-    result = VECDOT(*(x if axis == -1 else np.moveaxis(x, axis, -1) for x in operands))
-    return np.expand_dims(result, axis) if keepdims else result
+@implements(np.linalg.vecdot)
+def _vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
+    return VECDOT(*(x if axis == -1 else np.moveaxis(x, axis, -1) for x in map(as_array, (x1, x2))))
 
 
 @implements(np.cross)
@@ -290,4 +288,3 @@ def _cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
 implements(np.linalg.matmul)(lambda x1, x2, /: MATMUL(x1, x2))
 implements(np.linalg.tensordot)(lambda x1, x2, /, *, axes=2: _tensordot(x1, x2, axes))
 implements(np.linalg.trace)(lambda x, /, *, offset=0, dtype=None: _trace(x, offset, -2, -1, dtype))
-implements(np.linalg.matrix_transpose)(lambda x, /: np.matrix_transpose(x))

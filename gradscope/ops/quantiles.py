@@ -10,7 +10,7 @@ from gradscope.ops.axes import Axis, as_rows, kept_shape
 from gradscope.ops.host import via_host
 from gradscope.ops.masking import replace_where
 from gradscope.ops.moments import aligned_weights
-from gradscope.ops.operands import as_array, integers, on_host
+from gradscope.ops.operands import integers, on_host
 from gradscope.ops.registry import Op, define, implements
 from gradscope.ops.sorting import SORT
 from gradscope.ops.sources import DETACH, cast
@@ -88,7 +88,8 @@ def _quantile_front_end(op: Op) -> Callable[..., Array]:
         *,
         weights: Array = None,
     ) -> Array:
-        weights = None if weights is None else as_array(weights)
+        # Weights only choose among the elements, so no gradient reaches them.
+        weights = None if weights is None else on_host(weights)
         return op(a, q, axis=integers(axis), keepdims=bool(keepdims), method=method, weights=weights)
 
     return front_end

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gradscope.backend import Array, Shape, is_array, module_of
-from gradscope.errors import ArgumentError, UnsupportedError
+from gradscope.errors import ArgumentError
 from gradscope.ops.operands import along, as_array, as_tuple, integers, on_host
 from gradscope.ops.regions import SCATTER, Region
 from gradscope.ops.registry import Op, define, implements
@@ -58,7 +58,7 @@ def _rolled(x: Array, shift: Shape, axis: Any) -> Array:
 
 
 TILE = define("tile", np.tile, _tile_rule)
-REPEAT = define("repeat", lambda x, repeats, axis: x.repeat(repeats, axis), _repeat_rule)
+REPEAT = define("repeat", lambda x, repeats, axis: (x if x.ndim else x[None]).repeat(repeats, axis), _repeat_rule)
 ROLL: Op = define("roll", _rolled, lambda g, out, x, shift, axis: ROLL(g, shift=tuple(-n for n in shift), axis=axis))
 
 
@@ -123,8 +123,7 @@ OVERLAP_ADD: Op = define(
 def _sliding_window_view(
     x: Array, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
 ) -> Array:
-    if writeable:
-        raise UnsupportedError("Windows overlap, so they cannot be written. Leave out writeable= and write to x.")
+    # Windows overlap, so whatever `writeable` says, a write to them is refused when it comes.
     window = as_tuple(window_shape)
     axes = tuple(range(x.ndim)) if axis is None else tuple(normalize_axis_index(a, x.ndim) for a in as_tuple(axis))
     if len(window) != len(axes):

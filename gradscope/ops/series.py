@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gradscope.backend import Array
+from gradscope.backend import Array, module_of
 from gradscope.ops.registry import Op, define, implements
 
 _TAYLOR_TERMS = 20
@@ -18,7 +18,7 @@ def define_derivatives(name: str, derivative: Callable[[Array, int], Array]) -> 
     """An op with the parameter `order`, computed in double precision."""
 
     def forward(x: Array, order: int) -> Array:
-        return derivative(x.astype(np.result_type(x.dtype, float)), order).astype(x.dtype)[()]
+        return derivative(x.astype(np.result_type(x.dtype, float)), order).astype(x.dtype, copy=False)[()]
 
     op: Op = define(name, forward, lambda g, out, x, order: g * op(x, order=order + 1))
     return op
@@ -35,12 +35,15 @@ def quotient_derivative(x: Array, order: int, numerator: Callable[[Array, int], 
     for k in range(1, order + 1):
         far = (numerator(x, k) - k * far) / x
     # The recurrence cancels near 0, where the Taylor series is quick.
-    near = np.zeros_like(x)
+    is_near = abs(x) < 1
+    small = x[is_near]
+    near, result = np.zeros_like(small), module_of(x).asarray(far)
     for coefficient in reversed(_taylor_coefficients(numerator, order)):
-        near *= x
+        near *= small
         if coefficient:
             near += coefficient
-    return np.where(abs(x) < 1, near, far)
+    result[is_near] = near
+    return result
 
 
 def _sine_derivative(x: Array, order: int) -> Array:

@@ -161,7 +161,8 @@ def _rollaxis(a: Array, axis: int, start: int = 0) -> Array:
 
 @implements(np.flip)
 def _flip(m: Array, axis: Any = None) -> Array:
-    return FLIP(m, axis=integers(axis))
+    # NumPy gives a scalar for a 0-d array, where CuPy gives a view.
+    return FLIP(m, axis=integers(axis)) if m.ndim or axis is not None else m[()]
 
 
 @implements(np.fliplr)

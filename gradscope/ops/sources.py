@@ -34,8 +34,8 @@ def cast(x: Array, dtype: np.typing.DTypeLike) -> Array:
 
 
 @implements(np.astype)
-def _np_astype(x: Array, dtype: np.typing.DTypeLike, /, *, copy: bool = True) -> Array:
-    result = cast(x, dtype)
+def _np_astype(x: Array, dtype: np.typing.DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Array:
+    result = cast(x if device is None else x.to(device), dtype)
     return COPY(x, order="K") if copy and result is x else result
 
 

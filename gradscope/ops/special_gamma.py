@@ -7,17 +7,38 @@ import numpy as np
 from scipy import special
 
 from gradscope.backend import Array
-from gradscope.errors import UnsupportedError
 from gradscope.ops.host import via_host
 from gradscope.ops.masking import is_complex, may_hold
 from gradscope.ops.series import define_derivatives
 from gradscope.ops.special_support import by_shape_parameter, define_special, log_size
 
+_RECURRENCE_STEPS, _SERIES_TERMS = 20, 16
+
+
+def _polygamma_on_right(z: Array, order: int) -> Array:
+    """By the recurrence out to where the asymptotic series is exact, for a real part that is not negative."""
+    far = z + _RECURRENCE_STEPS
+    total = math.factorial(order) * (
+        sum((z + k) ** -(order + 1) for k in range(_RECURRENCE_STEPS)) + far ** -(order + 1)
+    )
+    for k, bernoulli in enumerate(special.bernoulli(_SERIES_TERMS)):
+        total = total + bernoulli * math.factorial(k + order - 1) / math.factorial(k) * far ** -(k + order)
+    return total if order % 2 else -total
+
+
+def _complex_polygamma(z: Array, order: int) -> Array:
+    """SciPy's takes real numbers only."""
+    on_left = z.real < 0
+    right = _polygamma_on_right(np.where(on_left, 1 - z, z), order)
+    # The reflection formula has a derivative of the cotangent, which is a polynomial in the cotangent.
+    slope = np.poly1d([1, 0])
+    for _ in range(order):
+        slope = slope.deriv() * np.poly1d([-math.pi, 0, -math.pi])
+    return np.where(on_left, (-1) ** order * right - math.pi * slope(1 / np.tan(math.pi * z)), right)
+
 
 def _polygamma(x: Array, order: int) -> Array:
-    if is_complex(x):
-        raise UnsupportedError("SciPy has no derivative of digamma for complex numbers. Supply one with gs.custom_op.")
-    return via_host(partial(special.polygamma, order), x)
+    return via_host(partial(_complex_polygamma, order=order) if is_complex(x) else partial(special.polygamma, order), x)
 
 
 def _rgamma(g: Array, out: Array, x: Array) -> Array:

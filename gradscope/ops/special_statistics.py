@@ -16,11 +16,15 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 # The derivative of erfcx for large x, in powers of 1 / x², over -1 / (sqrt(pi) x²).
 _ERFCX_TAIL = (1, -3 / 2, 15 / 4, -105 / 8, 945 / 16, -10395 / 32)
+# On the left erfcx has a further term, 2 exp(x²), which underflows below this exponent.
+_LOG_OF_NOTHING = -750
 
 
 def _erfcx(g: Array, out: Array, x: Array) -> Array:
     # The closed form is a difference of two terms that approach each other.
-    in_tail = (x.real > 0) & (np.abs(x) > (8 if np.finfo(x.dtype).bits < 64 else 50))
+    in_tail = ((x.real > 0) | ((x * x).real < _LOG_OF_NOTHING)) & (
+        np.abs(x) > (8 if np.finfo(x.dtype).bits < 64 else 50)
+    )
     inverse_square = np.where(in_tail, x, 1) ** -2
     tail = sum(coefficient * inverse_square ** (k + 1) for k, coefficient in enumerate(_ERFCX_TAIL))
     return g * np.where(in_tail, -_ERF_SLOPE / 2 * tail, 2 * x * out - _ERF_SLOPE)

@@ -10,13 +10,13 @@ import gradscope.ops.choices
 import gradscope.ops.complex_parts
 import gradscope.ops.rounding  # noqa: F401 (the ufuncs that these three register get their methods here)
 from gradscope.backend import Array, is_gpu_array, module_of
-from gradscope.errors import ArgumentError, IndexRangeError, UnsupportedError
+from gradscope.errors import ArgumentError, IndexRangeError
 from gradscope.ops.axes import Axis, as_rows, kept_shape, reduced_axes, reduced_count, span, unreduce
 from gradscope.ops.elementwise import LN2, gap
 from gradscope.ops.host import via_host
 from gradscope.ops.masking import MASK, divide_or_zero, in_dtype_of
 from gradscope.ops.operands import along, as_array, is_tensor, on_host
-from gradscope.ops.reductions import REDUCTIONS, Reduction, divide_by_count
+from gradscope.ops.reductions import REDUCTIONS, Reduction, divide_by_count, mask_for
 from gradscope.ops.regions import SCATTER, Region
 from gradscope.ops.registry import UFUNCS, Op, Rule, define, implements
 from gradscope.ops.scans import CUMPROD, CUMSUM, scan, through_accumulate
@@ -46,13 +46,21 @@ _REORDERABLE: dict[Any, tuple[Rule, float]] = {
 }
 
 
-def _in_order(op: Op, a: Array, axis: Axis, dtype: Any, keepdims: bool, initial: Array, where: Any) -> Array:
+def _in_order(
+    ufunc: Any, op: Op, a: Array, axis: Axis, dtype: Any, keepdims: bool, initial: Array, where: Any
+) -> Array:
     """Reduce with a ufunc such as subtract, for which `initial` must come first."""
-    if where is not True:
-        raise UnsupportedError(f"gradscope does not support where= in {op.name}. Select the elements by indexing.")
     a = a if dtype is None else cast(a, dtype)
     if len(reduced_axes(a, axis)) > 1:
         raise ArgumentError(f"The order of elements matters to {op.name}, so it takes only one axis.")
+    if where is not True:
+        if initial is None:
+            raise ArgumentError(f"{op.name} has no identity, so where= needs initial= as well.")
+        axis, mask = _single_axis(a, axis), mask_for(a, where)
+        total = np.full_like(a, initial, shape=kept_shape(a, axis))
+        for i in range(a.shape[axis]):
+            ufunc(total, span(a, axis, i, i + 1), out=total, where=span(mask, axis, i, i + 1))
+        return total if keepdims else total[along(axis, 0)]
     if initial is not None:
         first = np.broadcast_to(in_dtype_of(a, initial), kept_shape(a, axis))
         a = np.concatenate([first, a], _single_axis(a, axis))
@@ -70,7 +78,7 @@ def _reduction(ufunc: Any, accumulate: Op) -> Callable[..., Array]:
         return Reduction(define(name, partial(via_host, ufunc.reduce), rule), ufunc, identity)
     # Not NumPy's own: its vectorised power.reduce and arctan2.reduce can skip all but the first and last elements.
     in_order = partial(_last_of, accumulate)
-    return partial(_in_order, define(name, in_order, expand=in_order))
+    return partial(_in_order, ufunc, define(name, in_order, expand=in_order))
 
 
 def _positions(indices: Any) -> Array:
@@ -155,10 +163,9 @@ def _single_axis(array: Array, axis: Axis) -> int:
     return axes[0]
 
 
-def _outer(ufunc: Any, a: Array, b: Array, /, *, dtype: Any = None) -> Array:
+def _outer(ufunc: Any, a: Array, b: Array, /, **keywords: Any) -> Array:
     a, b = as_array(a), as_array(b)
-    column = a.reshape(a.shape + (1,) * b.ndim)
-    return ufunc(column, b) if dtype is None else ufunc(column, b, dtype=dtype)
+    return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **keywords)
 
 
 def _occurrences(cells: Array) -> Array:

@@ -70,6 +70,8 @@ def test_a_tensor_keyword_that_needs_a_gradient_is_refused(w):
     [
         (lambda x: x, lambda g, out, x: (g, g), "'mine' returned 2 gradient.* 1 input"),
         (lambda x: x, lambda g, out, x: g[:1], r"'mine' returned shape \(1,\)"),
+        (lambda x: x, lambda g, x: g, r"backward of 'mine' takes \(g, x\).*backward\(grad, out, \*arrays\)"),
+        (lambda x, y: x, lambda g, out, x: g, r"forward of 'mine' takes \(x, y\)"),
         (lambda x: (x, x), lambda g, out, x: g, "'mine' must return one array"),
     ],
 )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gradscope as gs
-from tests.oracle import assert_matches_numpy
+from tests.oracle import assert_matches_numpy, complex_normal
 
 WRITES = {
     "row": lambda x, i, v: x.__setitem__(i, np.tanh(x[i - 1]) * v),
@@ -16,6 +16,8 @@ WRITES = {
     "add.at": lambda x, i, v: np.add.at(x, [i, i], v),
     "flat": lambda x, i, v: x.flat.__setitem__(i, x.flat[i + 1] + v[0]),
     "take": lambda x, i, v: x.__setitem__(i, np.take(x, i - 1, axis=0) + v),
+    "diagonal": lambda x, i, v: x.__setitem__(i, x.diagonal() + np.diag(x) * v),
+    "item": lambda x, i, v: x.__setitem__(i, (x.item(i) + x.item(i, 0)) * v),
 }
 
 
@@ -52,6 +54,47 @@ def test_a_read_only_view_follows_its_base_and_refuses_writes(view):
     assert (seen == 1).all()
     with pytest.raises(gs.GradscopeError, match="read-only"):
         seen[0] = 2
+
+
+def test_a_diagonal_read_between_writes_follows_them():
+    def fn(x, v):
+        x = x.copy()
+        x[0] = v
+        early, live = np.diag(x) * 1, x.T.diagonal(-1)
+        x[1] = x[1] * early + live[0]
+        return x, live, np.diagonal(x[::-1])[1:]
+
+    assert_matches_numpy(fn, (3, 3), (3,))
+
+
+def test_writes_through_the_parts_of_a_complex_tensor():
+    def fn(z, v):
+        z = z.copy()
+        imag = z.T.imag[::-1]
+        z.real[0] = v
+        z.imag *= v
+        imag[1] = z.real[:, 0] ** 2
+        z.real[1, 1:] += v[0]
+        np.add.at(z.imag, [1, 1], v)
+        return z, imag
+
+    assert_matches_numpy(fn, complex_normal((2, 3)), (3,))
+
+
+def test_an_infinite_part_leaves_the_other_alone():
+    z = gs.tensor([1 + 2j])
+    z.imag = np.inf
+    assert z.item() == complex(1, np.inf)
+
+
+def test_a_view_that_is_read_late_keeps_its_own_scope():
+    with gs.trace() as t:
+        x = gs.tensor(np.zeros(3))
+        x[0] = 1
+        with gs.scope("inner"):
+            tail = x[1:]
+        np.sum(tail)
+    assert t.node(tail).scope == "inner"
 
 
 def test_a_failed_write_changes_nothing():

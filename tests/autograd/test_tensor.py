@@ -1,10 +1,12 @@
+import logging
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_array_equal
-from scipy import special
+from scipy import sparse, special
 
 import gradscope as gs
 
@@ -41,7 +43,14 @@ def test_tensor_copies_its_data():
         (lambda w: w.view(3, 1), TypeError, "reshape"),
         (lambda w: special.zeta(w), TypeError, "custom_op"),
         (lambda w: np.roots(w), TypeError, "np.roots.*custom_op"),
-        (lambda w: np.exp(w, signature="d->d"), TypeError, "signature="),
+        (lambda w: w.sum(keep=True), TypeError, "keep="),
+        (lambda w: (w - 0.1).grad, AttributeError, r"w\.data -= step"),
+        (lambda w: special.logsumexp(w), TypeError, r"gs\.nn\.logsumexp"),
+        (lambda w: np.r_[w, 1], TypeError, "np.hstack"),
+        (lambda w: np.full_like(np.ones(2), w[0]), TypeError, r"np\.full\(shape, t, like=t\)"),
+        (lambda w: pd.DataFrame(np.eye(3)) @ w, TypeError, "to_numpy"),
+        (lambda w: sparse.csr_matrix(np.eye(3)) * w, TypeError, "sparse @ t"),
+        (lambda w: sparse.csr_array(np.eye(2)) @ w, ValueError, "summed axes"),
         (lambda w: w.__iadd__(1), RuntimeError, "no_grad"),
     ],
 )
@@ -73,6 +82,7 @@ CUTS = {
     "vectorize": np.vectorize(math.sin),
     "logsumexp": special.logsumexp,
     "float64": lambda t: np.float64(t[0]),
+    "arange": lambda t: np.arange(t[0], 9, like=t),
     "integer element": assign_to_integers,
     "random": lambda t: np.random.default_rng(0).normal(t),
 }
@@ -118,6 +128,33 @@ def test_formatting_always_works(w):
     assert f"{np.sum(w):.2f} {np.sum(w)}" == "6.00 6.0"
     assert repr(w) == "tensor([1., 2., 3.], requires_grad=True, name='w')"
     assert repr(w.astype("f4") * 2) == "tensor([2., 4., 6.], dtype=float32, op=multiply)"
+
+
+def test_percent_formatting_works_before_backward_and_is_no_exit(w, caplog):
+    with gs.trace() as t:
+        loss = np.sum(w)
+        logging.getLogger(__name__).warning("loss %.1f", loss)
+        assert "%.2f %e" % (loss, loss) == "6.00 6.000000e+00"  # noqa: UP031
+    assert (caplog.messages, t.exits) == (["loss 6.0"], [])
+    assert (7.0 % loss).requires_grad
+
+
+def test_numpys_assertions_take_tensors(w):
+    np.testing.assert_allclose(w * 2, [2, 4, 6])
+    with pytest.raises(AssertionError):
+        np.testing.assert_allclose(w * 2, [2, 4, 7])
+
+
+def test_a_comparison_may_be_written_to_a_plain_buffer(w):
+    mask = np.ones(3, bool)
+    assert np.greater(w, 2, out=mask, where=[True, False, True]) is mask
+    assert mask.tolist() == [False, True, True]
+
+
+def test_to_numpy_converts_each_value_of_a_dict(w):
+    converted = gs.to_numpy({"layer": {"w": w}, "grad": w.grad})
+    assert type(converted["layer"]["w"]) is np.ndarray
+    assert (converted["layer"]["w"].tolist(), converted["grad"]) == ([1, 2, 3], None)
 
 
 def test_grad_accumulates_in_an_array_of_its_own(w):

@@ -81,6 +81,11 @@ GRADIENTS = {
     "rel_entr with no weight": (lambda y: special.rel_entr(0, y), [0, 2], [0, 0]),
     "log_ndtr far left": (special.log_ndtr, [-1e9], [1e9]),
     "erfcx far right": (special.erfcx, [1e9], [-1e-18 / np.sqrt(np.pi)]),
+    "complex erfcx far up on the left": (
+        lambda x: special.erfcx(-1e8 + 1j * x).imag,
+        [1e9],
+        [0.99e18 / 1.01e18**2 / np.sqrt(np.pi)],
+    ),
     "complex erfcx far up": (lambda x: special.erfcx(1 + 1j * x).imag, [1e9], [1e-18 / np.sqrt(np.pi)]),
     "i1e far out": (special.i1e, [1e16, -1e16], [-0.5e-24 / np.sqrt(2 * np.pi)] * 2),
     "i0e where its series starts": (special.i0e, [-51], [special.i0e(51) - special.i1e(51)]),
@@ -164,3 +169,22 @@ def test_shape_parameters_match_closed_forms(fn, at, expected):
 def test_an_integer_order_is_refused():
     with pytest.raises(UnsupportedError, match="yn is an integer"):
         gradient(lambda n: special.yn(n, 2.0), [1.0])
+
+
+@pytest.mark.parametrize("extreme", [np.maximum, np.minimum])
+def test_large_relu_keeps_values_layout_ties_and_nans(extreme):
+    values = np.asfortranarray(np.resize(np.float32([-1, 0.5, 2, nan]), (200, 200)))
+    x = gs.tensor(values, requires_grad=True)
+    y = extreme(x, 0.5)
+    y.backward(np.ones(y.shape))
+    np.testing.assert_array_equal(y.numpy(), extreme(values, 0.5), strict=True)
+    assert y.flags.f_contiguous
+    slopes = [0, 0.5, 1, 1] if extreme is np.maximum else [1, 0.5, 0, 1]
+    np.testing.assert_array_equal(gs.to_numpy(x.grad), np.resize(slopes, y.shape))
+
+
+@pytest.mark.parametrize("size", [1.0, 1e-320, 1e300])
+def test_slope_of_a_complex_modulus_at_any_size(size):
+    z = gs.tensor([size * 1j], requires_grad=True)
+    np.abs(z).backward([1e-30 if size > 1 else 1])
+    np.testing.assert_allclose(gs.to_numpy(z.grad), [1e-30j if size > 1 else 1j])

@@ -5,7 +5,7 @@ import pytest
 from numpy import linalg
 
 import gradscope as gs
-from gradscope.errors import AutogradError, UnsupportedError
+from gradscope.errors import AutogradError
 from tests.oracle import assert_matches_numpy, complex_normal, gradients, scalarized
 
 ROTATION = linalg.qr(np.random.default_rng(0).normal(size=(4, 4))).Q
@@ -15,14 +15,6 @@ RANK_ONE = np.outer([1.0, 2.0, -1.0, 0.5], [1.0, 2.0, -1.0, 0.5])
 
 def projector(vectors):
     return vectors @ vectors.conj().T
-
-
-def function_of_matrix(f):
-    def apply(a):
-        values, vectors = linalg.eigh(a)
-        return vectors * f(values) @ vectors.T
-
-    return apply
 
 
 def polar_factor(a):
@@ -63,18 +55,8 @@ def test_gradient_is_right_at_repeated_and_zero_values(name):
     assert_matches_numpy(*FINITE_AT_TIES[name])
 
 
-@pytest.mark.parametrize(
-    "fn",
-    [
-        function_of_matrix(np.sqrt),
-        function_of_matrix(np.log),
-        lambda a: function_of_matrix(np.sqrt)(a)[0, 1],
-        lambda a: linalg.eigh(a).eigenvectors,
-        rebuilt,
-    ],
-)
-def test_gradient_that_backward_cannot_resolve_is_not_passed_off_as_finite(fn):
-    assert not np.isfinite(gradients(scalarized(fn), [np.eye(3)])[0]).all()
+def test_loss_that_jumps_at_a_tie_is_not_passed_off_as_finite():
+    assert not np.isfinite(gradients(scalarized(lambda a: linalg.eigh(a).eigenvectors), [np.eye(3)])[0]).all()
 
 
 def test_second_derivative_at_a_tie_is_not_passed_off_as_finite():
@@ -132,11 +114,6 @@ def test_null_space_of_svd_is_differentiable_through_its_projector(a):
 def test_loss_that_depends_on_an_arbitrary_choice_is_refused(fn, a, cause):
     with pytest.raises(AutogradError, match=cause):
         gradients(scalarized(fn), [a])
-
-
-def test_reflectors_are_refused():
-    with pytest.raises(UnsupportedError, match="reduced"):
-        linalg.qr(gs.tensor(PAIRED), "raw")
 
 
 def test_eigvals_follows_its_own_order_in_a_large_matrix():

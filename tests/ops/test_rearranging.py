@@ -5,7 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import gradscope as gs
-from tests.ops.samples import creation, diagonals, gathering, joining, padding, repeating, selecting, shapes
+from tests.ops.samples import NUMPY, creation, diagonals, gathering, joining, padding, repeating, selecting, shapes
 from tests.oracle import leaves, outputs
 
 FAMILIES = creation, diagonals, gathering, joining, padding, repeating, selecting, shapes
@@ -84,7 +84,9 @@ def test_half_precision_copies_are_summed_without_stalling(spread):
     [
         lambda x: x.ravel("Z"),
         lambda x: x.reshape(-1, order="K"),
-        lambda x: x.T.reshape(-1, copy=False),
+        pytest.param(
+            lambda x: x.T.reshape(-1, copy=False), marks=pytest.mark.skipif(NUMPY < "2.1.0", reason="no copy=")
+        ),
         lambda x: np.meshgrid(x, indexing="yx"),
         lambda x: np.concatenate([x, x], dtype=int),
         lambda x: np.split(x, 2, axis=1),

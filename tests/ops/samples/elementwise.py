@@ -1,5 +1,6 @@
 import numpy as np
 
+from tests.ops.samples import NUMPY
 from tests.oracle import complex_normal, sample, uniform
 
 SHAPE = (2, 3)
@@ -76,7 +77,6 @@ SAMPLES = [
     sample("clip method of an array", lambda low, high: X.clip(low, high + 1), Y, Y),
     sample("clip below", lambda x, low: np.clip(x, low, None), SHAPE, (3,)),
     sample("clip above", lambda x, high: x.clip(max=high), SHAPE, (3,)),
-    sample("clip nothing", lambda x: np.clip(x, None, None), SHAPE),
     sample("where", lambda x, y: np.where(MASK, x, y), SHAPE, (3,)),
     sample("where scalar", lambda x: np.where(x > 0, x, 0.0) + np.where(x > 0, 1, x), SHAPE),
     sample("where numbers decide", lambda x, y: np.where([2, 0, 1], x, y) * np.where(x, y, 2), SHAPE, ()),
@@ -89,3 +89,5 @@ SAMPLES = [
     sample("nan_to_num one part", lambda z: np.nan_to_num(z + HOLES.astype(z.dtype)), complex_normal(SHAPE)),
     sample("nan_to_num in place", in_place_nan_to_num, SHAPE),
 ]
+if NUMPY >= "2.1.0":
+    SAMPLES.append(sample("clip nothing", lambda x: np.clip(x, None, None), SHAPE))

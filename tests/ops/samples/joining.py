@@ -1,5 +1,6 @@
 import numpy as np
 
+from tests.ops.samples import NUMPY
 from tests.oracle import complex_normal, sample
 
 JOINS = (np.vstack, np.hstack, np.dstack, np.column_stack)
@@ -29,5 +30,6 @@ SAMPLES = [
     sample("array_split", lambda a: (np.array_split(a, 3, axis=1), np.array_split(a, 10 / 2)), (3, 4)),
     sample("named splits", lambda a: (np.vsplit(a, 2), np.hsplit(a, [1]), np.dsplit(a, 2)), (2, 3, 2)),
     sample("hsplit 1-d", lambda a: np.hsplit(a, 2), (4,)),
-    sample("unstack", lambda a: (np.unstack(a), np.unstack(a, axis=-1), np.unstack(a[0])), (2, 3)),
 ]
+if NUMPY >= "2.1.0":
+    SAMPLES.append(sample("unstack", lambda a: (np.unstack(a), np.unstack(a, axis=-1), np.unstack(a[0])), (2, 3)))

@@ -70,6 +70,7 @@ SAMPLES = [
     *both("qr", linalg.qr, ANY_SHAPE),
     *both("qr r", lambda a: linalg.qr(a, "r"), ANY_SHAPE[1:]),
     *both("qr complete", lambda a: linalg.qr(a, "complete"), [(4, 2), (2, 3, 1), (2, 3)]),
+    *both("qr raw", lambda a: linalg.qr(a, "raw"), ANY_SHAPE),
     *both("svd", squared(lambda a: linalg.svd(a, False)), [*ANY_SHAPE, (2, 6)]),
     *both("svd polar factor", polar_factor, ANY_SHAPE),
     sample("svd with one extra column", squared(linalg.svd), (2, 3)),

@@ -16,7 +16,7 @@ SAMPLES = [
     sample("repeat 0-d", lambda x: (x.repeat(3), x.repeat(2, axis=0)), ()),
     *(
         sample(f"roll {shift} {axis}", lambda x, s=shift, a=axis: np.roll(x, s, a), (3, 4))
-        for shift, axis in [(1, None), (-5, 1), ((1, 2), (0, -1)), (1, (0, 1)), ([1, 2], 1), (np.uint8(2), 0), (0, 0)]
+        for shift, axis in [(1, None), (-5, 1), ((1, 2), (0, -1)), (1, (0, 1)), ([1, 2], 1), (np.int8(2), 0), (0, 0)]
     ),
     *(sample(f"windows {w} {a}", lambda x, w=w, a=a: sliding_window_view(x, w, a), (3, 4)) for w, a in WINDOWS),
 ]

@@ -1,5 +1,6 @@
 import numpy as np
 
+from tests.ops.samples import NUMPY
 from tests.oracle import complex_normal, sample
 
 CUBE = (2, 3, 4)
@@ -15,7 +16,6 @@ CALLS = {
     "reshape to a list": lambda x: x.reshape([np.int64(6), 4]),
     "reshape F": lambda x: x.reshape(3, 8, order="F"),
     "reshape A": lambda x: x.T.reshape(3, 8, order="A"),
-    "reshape copy": lambda x: x.reshape(-1, copy=True),
     "squeeze": lambda x: np.squeeze(x[:1, :, None]),
     "squeeze axes": lambda x: x[:1, :1, :1].squeeze((0, -1)),
     "expand_dims": lambda x: np.expand_dims(x, (0, -1)),
@@ -35,6 +35,9 @@ CALLS = {
     "broadcast_to": lambda x: (np.broadcast_to(x[:, :1], (2, 2, 3, 4)), np.broadcast_to(x[0, 0, 0], 3)),
     "broadcast_arrays": lambda x: np.broadcast_arrays(x[0], x[:, :1], 2.0, [x[0, 0, 0]]),
 }
+
+if NUMPY >= "2.1.0":
+    CALLS["reshape copy"] = lambda x: x.reshape(-1, copy=True)
 
 SAMPLES = [
     *(sample(name, fn, CUBE) for name, fn in CALLS.items()),
