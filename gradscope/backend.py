@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -19,6 +20,7 @@ _DEVICES = {"cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "auto": "auto"}
 _chosen_device: str | None = None
 # Empty until something is put on a GPU. Hot paths test this where a call would cost too much.
 GPU_IN_USE: set[ModuleType] = set()
+_read_only_copies: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 @functools.cache
@@ -26,11 +28,17 @@ def _why_no_gpu() -> str | None:
     try:
         import cupy
 
-        return None if cupy.is_available() else "CuPy sees no GPU. Check the NVIDIA driver and CUDA_VISIBLE_DEVICES"
-    except ModuleNotFoundError:
-        return "CuPy is not installed. Install gradscope's cuda12 or cuda13 extra"
-    except (ImportError, RuntimeError) as error:
+        if not cupy.is_available():
+            return "CuPy sees no GPU. Check the NVIDIA driver and CUDA_VISIBLE_DEVICES"
+        # A driver is enough to see a device. Computing also takes CUDA's compiler and cuBLAS, which load on first use.
+        cupy.ones((2, 2)) @ cupy.ones((2, 2))
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            return "CuPy is not installed. Install gradscope's cuda12 or cuda13 extra"
+        if isinstance(error, MemoryError) or "cudaErrorMemoryAllocation" in str(error):
+            return "its memory is full. Stop the other programs or kernels that use it, and restart this one"
         return f"CuPy does not start ({error}). Install the extra that fits your driver, cuda12 or cuda13"
+    return None
 
 
 def resolve_device(device: str | None) -> str:
@@ -154,16 +162,23 @@ def linalg_checked(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def copy_of(x: Array) -> Array:
     """A writable array with the contents and memory order of `x`, which may be a NumPy scalar."""
-    return module_for("gpu").ndarray.copy(x, "K") if is_gpu_array(x) else np.array(x)
+    return to_device(x, "gpu").copy("K") if is_gpu_array(x) else np.array(x)
 
 
 def read_only(x: Array) -> Array:
     """`x` in a form that cannot alter it. CuPy has no read-only flag, so there it is a copy."""
     if is_gpu_array(x):
-        return copy_of(x)
+        copy = copy_of(x)
+        _read_only_copies[id(copy)] = copy
+        return copy
     view = np.asarray(x).view()
     view.flags.writeable = False
     return view
+
+
+def is_writable(x: Array) -> bool:
+    """Whether a write to a GPU array would count. One to a `read_only` copy, or to a view of it, would be lost."""
+    return id(x if x.base is None else x.base) not in _read_only_copies
 
 
 def same_bits(a: Array, b: Array) -> bool:

@@ -5,9 +5,12 @@ import os
 import pytest
 
 import gradscope as gs
+from gradscope.errors import DeviceError
 
 # The values of --gpu under which a test with each mark runs.
 RUNS_UNDER = {"cpu_only": [None], "gpu_only": ["real", "stand-in"], "stand_in_only": ["stand-in"]}
+# A machine with a GPU often has only the numerical packages.
+NOT_NEEDED_ON_A_GPU = ("anywidget", "IPython", "ipywidgets", "pandas", "sklearn")
 
 
 def pytest_addoption(parser):
@@ -25,8 +28,11 @@ def pytest_configure(config):
         from tests.gpu import stand_in
 
         stand_in.install()
-    if gpu:
-        gs.set_device("gpu")
+    try:
+        if gpu:
+            gs.set_device("gpu")
+    except DeviceError as error:
+        raise pytest.UsageError(f"{error}\nTo run these tests without a GPU, pass --gpu=stand-in.") from None
 
 
 def pytest_collection_modifyitems(config, items):
@@ -34,6 +40,16 @@ def pytest_collection_modifyitems(config, items):
     left_out = {item for item in items if any(mark.name in barred for mark in item.iter_markers())}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except ModuleNotFoundError as error:
+        if item.config.getoption("--gpu") and error.name in NOT_NEEDED_ON_A_GPU:
+            pytest.skip(f"needs {error.name}")
+        raise
 
 
 @pytest.fixture

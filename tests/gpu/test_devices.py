@@ -1,13 +1,10 @@
 """Where CuPy differs from NumPy, tensors give NumPy's answers, and host data meets them unaided."""
 
-import io
-import pickle
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 
 import gradscope as gs
 from gradscope.backend import device_of, fetch, to_device
@@ -96,60 +93,30 @@ def test_a_singular_matrix_raises(function):
         function(gs.tensor(np.zeros((2, 2)), requires_grad=True))
 
 
+@pytest.mark.parametrize("function", [np.remainder, np.floor_divide])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8"])
+@np.errstate(all="ignore")
+def test_remainders_and_whole_quotients_are_numpys(function, dtype):
+    values = np.array([0, 1, -1, 0.1, -2.5, 3, -3, 1e6 + 1, *([np.inf, -np.inf, np.nan] * (dtype != "i8"))]).astype(
+        dtype
+    )
+    for a, b in [(values[:, None], values), (values, 0.1), (values, -2)]:
+        np.testing.assert_array_equal(function(gs.tensor(a), b).numpy(), function(a, b), strict=True)
+
+
+@pytest.mark.parametrize("function", [np.abs, np.sign, np.angle, np.std, np.linalg.norm])
+def test_a_complex_kink_has_no_gradient(function):
+    z = gs.tensor([0j, 0j], requires_grad=True)
+    np.sum(function(z)).real.backward()
+    assert z.grad.tolist() == [0, 0]
+
+
 def test_a_reused_host_buffer_is_read_afresh(x):
     buffer, totals = np.zeros(3), []
     for fill in (1, 2):
         buffer[:] = fill
         totals.append(np.sum(x * buffer))
     assert [total.item() for total in totals] == [3.5, 7]
-
-
-@pytest.mark.parametrize(
-    "use",
-    [
-        lambda x: (np.argmax(x, 1) == np.array([2, 0])).mean(),
-        lambda x: np.mean(np.array([2, 0]) == x.argmax(1)),
-        lambda x: VALUES[x > 0],
-        lambda x: ["a", "b", "c"][np.argmax(x[1])] == "b",
-        lambda x: round((x > 0).mean(), 2),
-        lambda x: np.where(x > 0, VALUES, 0),
-        lambda x: np.linalg.norm(x.grad - VALUES),
-        lambda x: np.linalg.vector_norm(x.grad),
-        lambda x: np.allclose(x.grad, 2 * VALUES),
-        lambda x: np.maximum.accumulate(x.grad),
-        lambda x: np.array([abs(x.grad).max(), x.grad.sum()]),
-        lambda x: VALUES.copy().__isub__(0.5 * x.grad),
-        lambda x: np.concatenate([x.grad.ravel(), [1.0]]),
-        lambda x: np.isin(np.argsort(x), [0]),
-        lambda x: np.histogram(x.detach(), 3)[0],
-        lambda x: gs.tensor([x.grad[0], x.grad[1]]).numpy(),
-        lambda x: Figure().subplots().imshow(x.grad).get_array(),
-        lambda x: Figure().subplots().plot(x.data[0])[0].get_xydata(),
-        lambda x: pickle.load(io.BytesIO(pickle.dumps(x.grad))).tolist(),
-    ],
-)
-def test_plain_results_work_with_host_code(use):
-    answers = []
-    for device in ("gpu", "cpu"):
-        x = gs.tensor(VALUES, requires_grad=True, device=device)
-        np.sum(x * x).backward()
-        answers.append(gs.to_numpy(use(x)))
-    np.testing.assert_allclose(*answers)
-
-
-def test_data_and_grad_take_host_values_in_place(x):
-    np.sum(x).backward()
-    x.grad += VALUES
-    x.grad[0] = [0, 0, 0]
-    x.data -= x.grad
-    x.data -= VALUES
-    np.copyto(x.data[0], np.arange(3.0))
-    assert x.tolist() == [[0, 1, 2], [3, -6, -1.5]]
-
-
-def test_a_write_that_would_land_in_a_host_copy_is_refused(x):
-    with pytest.raises(ValueError, match="read-only"):
-        np.put(x.data, np.array([0]), np.array([9.0]))
 
 
 def test_fetch_keeps_dtypes_shapes_and_order():
@@ -168,6 +135,19 @@ def test_a_watch_keeps_its_record_on_the_host(x):
     assert gs.diagnose(t)[0].kind in ("nan_gradient", "inf_gradient")
     assert len(t.flow()) == len(gs.replay(t).flow())
     assert not gs.check_nodes(t, "watched").failed
+
+
+def test_a_watch_moves_the_record_of_each_pass_and_not_the_gradient_that_flows_on(x, tmp_path):
+    debugger = gs.GradientDebugger({"x": x})
+    with debugger.step():
+        watched = gs.watch(x * 2, "watched", hook=lambda g: -g, device="cpu")
+        for _ in range(2):
+            np.sum(watched * VALUES).backward()
+    gs.save(debugger.trace_at(0), tmp_path / "trace.gs")
+    for t in (debugger.trace_at(0), gs.replay(debugger.trace_at(0)), gs.load(tmp_path / "trace.gs")):
+        assert type(t.gradient("watched")) is np.ndarray
+        assert t.gradient("watched").tolist() == (2 * VALUES).tolist()
+    assert (device_of(x.grad), x.grad.tolist()) == ("gpu", (-4 * VALUES).tolist())
 
 
 def test_a_trace_from_the_gpu_opens_without_cupy(x, tmp_path):

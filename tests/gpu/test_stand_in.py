@@ -32,6 +32,7 @@ def x():
         lambda x: x.sum(initial=1),
         lambda x: np.floor(x * 1j),
         lambda x: range(x.argmax()),
+        lambda x: x.sum().repeat(2, axis=0),
     ],
 )
 def test_what_cupy_refuses(x, call):
@@ -46,6 +47,18 @@ def test_results_are_never_numpys(x):
 
 def test_indices_wrap(x):
     assert x[0][cupy.array([3, -5])].tolist() == [0, 1]
+
+
+@pytest.mark.stand_in_only
+def test_single_precision_has_no_subnormal_numbers():
+    assert (cupy.full(1, 1e-30, "f4") * 1e-10).tolist() == [0]
+    assert (cupy.full(1, 1e-300) * 1e-10).tolist() == [pytest.approx(1e-310, abs=0)]
+
+
+def test_quotients_that_are_not_numpys():
+    one = cupy.ones(1)
+    assert ((one // 0.1).tolist(), (one % 0.1).tolist()) == ([10], [pytest.approx(0, abs=1e-16)])
+    assert cupy.isnan(one * 1j / np.inf).all()
 
 
 def test_a_singular_matrix_raises_only_on_request():

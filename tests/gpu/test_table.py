@@ -1,9 +1,14 @@
 """Every sample of the op table on the GPU, against the CPU's answers, which finite differences vouch for."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
+import scipy.special
 
 import gradscope as gs
+from docs import numpy_support
+from gradscope.ops import host
 from tests.ops.table import SAMPLES
 from tests.ops.test_table import curved, directions_for, narrowed
 from tests.oracle import outputs
@@ -13,6 +18,10 @@ pytestmark = pytest.mark.gpu_only
 
 def on(device, inputs):
     return [gs.tensor(x, requires_grad=True, device=device) for x in inputs]
+
+
+def needs_grad(x):
+    return getattr(x, "requires_grad", False)
 
 
 def values_and_derivatives(sample, device):
@@ -26,7 +35,7 @@ def values_and_derivatives(sample, device):
         tensor.zero_grad()
     grads = gs.grad(loss, tuple(range(len(tensors))))(*tensors)
     slope = sum(np.sum(np.real(g * np.conj(v))) for g, v in zip(grads, directions, strict=True))
-    if getattr(slope, "requires_grad", False):
+    if needs_grad(slope):
         slope.backward()
     return results + first + [gs.to_numpy(0 if t.grad is None else t.grad) + np.zeros(t.shape) for t in tensors]
 
@@ -49,5 +58,28 @@ def test_low_precision_has_numpys_dtypes(sample):
             continue  # NumPy itself has no such loop.
         results = outputs(sample.fn(*on("gpu", inputs)))
         assert [gs.to_numpy(x).dtype for x in results] == [np.asarray(x).dtype for x in expected]
-        for result in [x for x in results if getattr(x, "requires_grad", False)][:1]:
+        for result in [x for x in results if needs_grad(x)][:1]:
             result.backward(np.ones(result.shape))
+
+
+def is_listed_as_hosted(node):
+    name, _, method = node.op.name.partition(".")
+    if method in numpy_support.UFUNC_METHODS:
+        return numpy_support.method_runs_on_host(getattr(np, name), method)
+    is_complex_special = node.dtype.kind == "c" and hasattr(scipy.special, name)
+    return numpy_support.runs_on_host(node.op) or name in numpy_support.PARTLY_ON_HOST or is_complex_special
+
+
+@np.errstate(all="ignore")
+def test_the_support_page_lists_all_that_goes_to_the_host(monkeypatch):
+    monkeypatch.setattr(host, "to_host", spy := Mock(wraps=host.to_host))
+    explained = {}
+    for sample in SAMPLES:
+        spy.reset_mock()
+        with gs.trace() as t:
+            for result in [x for x in outputs(sample.fn(*on("gpu", sample.inputs))) if needs_grad(x)][:1]:
+                result.backward(np.ones(result.shape))
+        if spy.called:
+            explained[sample.name] = any(map(is_listed_as_hosted, t.ops))
+    assert explained
+    assert [name for name, is_listed in explained.items() if not is_listed] == []

@@ -6,6 +6,8 @@ import pytest
 import gradscope as gs
 from benchmarks.workloads import WORKLOADS
 from gradscope import nn
+from gradscope.widgets.details import details
+from gradscope.widgets.state import Inspection
 
 pytestmark = pytest.mark.stand_in_only
 SIZES = {
@@ -49,6 +51,7 @@ def test_only_masks_and_indices_on_the_device_and_solvers_wait(measured):
     for call, waits in [
         (lambda: np.where(x > 0, x, 0) * (x > 0) / (x > 0).sum(), 0),
         (lambda: (x * 1).__setitem__([0, 0], x[:2]), 0),
+        (lambda: np.lib.stride_tricks.sliding_window_view(x, (2, 2)).sum().backward(), 0),
         (lambda: x[np.argmax(x, 0), np.argmin(x, 0)], 1),
         (lambda: x[x > 0], 1),
         (lambda: np.linalg.inv(x), 1),
@@ -76,7 +79,43 @@ def test_layers_losses_and_optimizers_never_wait(measured, optimizer):
     assert traffic.waits == 0
 
 
-@pytest.mark.parametrize("clip", [None, gs.GlobalNorm(0.1), gs.PerTensorNorm(0.1)], ids=repr)
+def by_data(w):
+    w.data -= 0.01 * w.grad
+
+
+@gs.no_grad()
+def without_gradients(w):
+    w -= 0.01 * w.grad
+
+
+@pytest.mark.parametrize("update", [by_data, without_gradients])
+def test_updates_by_hand_never_wait(measured, update):
+    w = gs.tensor([1.0], requires_grad=True)
+    with measured() as traffic:
+        for _ in range(3):
+            np.sum(w * w).backward()
+            update(w)
+            w.zero_grad()
+    assert traffic.waits == 0
+    assert w.item() == pytest.approx(0.98**3)
+
+
+def test_a_gradient_that_several_nodes_share_is_measured_once(measured):
+    def kernels_of_flow(handings_on):
+        x = w = gs.tensor(np.ones((100, 100)), requires_grad=True)
+        with gs.trace([w]) as t:
+            for _ in range(handings_on):
+                x = (x.T + 1).reshape(50, 200)
+            np.sum(x * 3).backward()
+        with measured() as traffic:
+            flow = t.flow()
+        assert flow["norm"][:-2].tolist() == [300] * (1 + 3 * handings_on)
+        return traffic.kernels
+
+    assert kernels_of_flow(1) == kernels_of_flow(0)
+
+
+@pytest.mark.parametrize("clip", [None, gs.GlobalNorm(0.1), gs.PerTensorNorm(0.1), gs.AutoClip()], ids=repr)
 @pytest.mark.parametrize("name", ["mlp", "rnn", "transformer"])
 def test_a_debugged_step_takes_one_transfer(name, clip, measured):
     params, loss = workload(name)
@@ -94,13 +133,17 @@ def test_a_debugged_step_takes_one_transfer(name, clip, measured):
     assert traffic.downloaded_bytes < 10_000 * len(debugger.history[4].entries)
 
 
-@pytest.mark.parametrize("look", ["plot_flow", "plot_graph", "inspect", "diagnose"])
+def details_of_w(t):
+    state = Inspection(t)
+    state.select(state.find("w"))
+    return details(state)
+
+
+@pytest.mark.parametrize("look", ["plot_flow", "plot_graph", "details", "diagnose"])
 def test_views_fetch_summaries_and_not_tensors(look, measured):
     w = gs.tensor(np.random.default_rng(0).normal(size=(1500, 1000)), requires_grad=True)
     with gs.trace({"w": w}) as t:
         np.mean(np.tanh(w * 0.5) ** 2).backward()
     with measured() as traffic:
-        shown = getattr(gs, look)(t)
-        if look == "inspect":
-            shown.selection = "w"
+        (details_of_w if look == "details" else getattr(gs, look))(t)
     assert 0 < traffic.downloaded_bytes < w.nbytes / 4

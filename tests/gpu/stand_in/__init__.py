@@ -9,6 +9,7 @@ import importlib
 import inspect
 import re
 import sys
+from types import SimpleNamespace
 
 import cupy
 import cupyx.scipy.special
@@ -87,6 +88,7 @@ def _replacements():
         id(cupy._core.array): arrays.array,
         id(cupy.empty_like): _like,
         id(cupy.is_available): lambda: True,
+        id(cupy.get_default_memory_pool): lambda: SimpleNamespace(free_all_blocks=lambda: None),
     }
     for namespace, on_host in _NAMESPACES.items():
         for name, real in vars(namespace).items():

@@ -36,15 +36,15 @@ def is_scalar(x):
 def wrap(result, source=None):
     """NumPy's result as CuPy would give it: a scalar is a 0-d array, and a view of `source` keeps that alive."""
     if isinstance(result, np.ndarray | np.number | np.bool):
-        array = object.__new__(Array)
+        is_view = source is not None and (result is source.memory or result.base is _owner(source.memory))
+        array = object.__new__(type(source) if is_view else Array)
         array.memory, array.base = np.asarray(result), None
         if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
             raise ValueError(f"Unsupported dtype {array.dtype}")
         # CuPy has no read-only arrays.
         with contextlib.suppress(ValueError):
             array.memory.flags.writeable = True
-        if source is not None and (result is source.memory or result.base is _owner(source.memory)):
-            array.__class__ = type(source)
+        if is_view:
             array.base = source if source.base is None else source.base
         return array
     if isinstance(result, tuple | list):
@@ -140,8 +140,13 @@ class Array:
     shape = property(lambda self: self.memory.shape, lambda self, shape: setattr(self.memory, "shape", shape))
     T = property(lambda self: self if self.ndim < 2 else self.transpose())
     mT = property(lambda self: self.swapaxes(-1, -2))
-    real = property(lambda self: wrap(self.memory.real, self) if self.dtype.kind == "c" else self)
-    imag = property(lambda self: wrap(self.memory.imag, self))
+    real = property(
+        lambda self: wrap(self.memory.real, self) if self.dtype.kind == "c" else self,
+        lambda self, value: self.real.__setitem__(..., value),
+    )
+    imag = property(
+        lambda self: wrap(self.memory.imag, self), lambda self, value: setattr(self.memory, "imag", unwrap(value))
+    )
 
     @property
     def flags(self):
@@ -221,9 +226,8 @@ class Array:
         return self.astype(self.dtype, order)
 
     def view(self, dtype=None, type=None):
-        view = wrap(self.memory.view(dtype or self.dtype))
-        view.base = self if self.base is None else self.base
-        view.__class__ = type or self.__class__
+        view = object.__new__(type or self.__class__)
+        view.memory, view.base = self.memory.view(dtype or self.dtype), self if self.base is None else self.base
         return view
 
     def ravel(self, order="C"):
@@ -291,7 +295,7 @@ def _method(name):
         if is_view:
             return wrap(getattr(self.memory, name)(*map(unwrap, args), **kwargs), self)
         given = {key: value for key, value in bound.items() if key != "self" and value is not None}
-        if reduces and "axis" in given:
+        if (reduces or name == "repeat") and "axis" in given:
             normalize_axis_tuple(given["axis"], self.ndim)
         if name == "argsort":
             given |= {"axis": bound.get("axis", -1), "kind": "stable"}
@@ -328,15 +332,5 @@ for _name, _ufunc in (_COMPARISONS | _ARITHMETIC).items():
 for _name, _ufunc in _ARITHMETIC.items():
     setattr(Array, f"__r{_name}__", _operator(_ufunc, reflected=True))
     setattr(Array, f"__i{_name}__", _in_place(_ufunc))
-for _name in [
-    "tolist",
-    "tobytes",
-    "__bool__",
-    "__int__",
-    "__float__",
-    "__complex__",
-    "__repr__",
-    "__str__",
-    "__format__",
-]:
+for _name in _FETCHING.split():
     setattr(Array, _name, _fetching(_name))

@@ -6,6 +6,27 @@ import numpy as np
 
 from tests.gpu.stand_in.arrays import Array, NeedsKernel, array, is_scalar, launch, wrap
 
+_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
+_MOVING = ("cupy_copy", "cupy_where")
+
+
+def _divide(x, y):
+    """Thrust scales a complex quotient by the size of the divisor, so an infinite one gives NaN."""
+    quotient = np.divide(x, y)
+    return np.where(np.isinf(y), np.nan, quotient) if np.iscomplexobj(quotient) else quotient
+
+
+def _floor_divide(x, y):
+    return np.floor(np.divide(x, y)) if np.result_type(x, y).kind == "f" else np.floor_divide(x, y)
+
+
+def _remainder(x, y):
+    return x - _floor_divide(x, y) * y if np.result_type(x, y).kind == "f" else np.remainder(x, y)
+
+
+# Kernels whose formula gives other answers than NumPy's.
+_FORMULAS = {np.divide: _divide, np.floor_divide: _floor_divide, np.remainder: _remainder}
+
 
 def operand(x):
     if not isinstance(x, Array) and not is_scalar(x):
@@ -36,13 +57,16 @@ class Ufunc:
         inputs, out = list(map(operand, args[: self.nin])), (*args[self.nin :], out)[0]
         if dtype is None:
             dtypes = self.result_dtypes(tuple(x.dtype if hasattr(x, "dtype") else type(x) for x in inputs))
-            results = launch(self.on_host, inputs, {})
+            results = launch(_FORMULAS.get(self.on_host, self.on_host), inputs, {})
         else:
             dtypes, results = [dtype], launch(self.on_host, inputs, {"dtype": dtype, "casting": "unsafe"})
         if self.nout > 1:
             return wrap(tuple(map(np.asarray, results, dtypes)))
         with np.errstate(all="ignore"):
             result = np.asarray(results, dtypes[0], order="C")
+            if result.dtype == np.float32 and self.name not in _MOVING:
+                # CuPy compiles with -ftz=true, which flushes single precision's subnormal numbers to zero.
+                result = np.where(abs(result) < _SMALLEST_NORMAL, result * 0, result)
             if out is None:
                 # The first subclass among the inputs is the result's.
                 kinds = [type(x) for x in inputs if isinstance(x, Array) and type(x) is not Array]
