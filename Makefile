@@ -2,8 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The GPU targets use the environment that already has CuPy for this machine's CUDA.
 GPU_PYTHON ?= $(PYTHON)
-GPU_TESTS := tests/gpu tests/ops tests/autograd tests/tracing tests/clipping tests/checking tests/diagnosis \
-	tests/training tests/storage tests/nn tests/plots
+# The op table, the main flows, and those of the other tests that are quick on the stand-in and need no widgets.
+GPU_TESTS := tests/gpu tests/ops tests/autograd tests/nn tests/test_optim.py tests/test_stats.py tests/tracing \
+	tests/clipping tests/checking tests/diagnosis tests/training tests/storage tests/plots tests/widgets/test_arrays.py \
+	--ignore=tests/ops/test_table.py --ignore=tests/checking/test_built_in_rules.py \
+	--ignore=tests/autograd/test_random_programs.py --ignore=tests/training/test_findings.py \
+	--ignore=tests/diagnosis/test_training.py -k 'not (thousands or hundreds or long_chain or do_not_grow)'
 
 .PHONY: lab lint test test-gpu bench bench-gpu
 

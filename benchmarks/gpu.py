@@ -2,6 +2,8 @@
 
 import functools
 import importlib.util
+import math
+import sys
 import time
 
 import numpy as np
@@ -10,18 +12,27 @@ import gradscope as gs
 from benchmarks import peers, steps
 from benchmarks.timing import duration, mean_seconds, print_table
 from benchmarks.workloads import WORKLOADS
-from gradscope.backend import module_for
+from gradscope.backend import module_for, resolve_device
+from gradscope.errors import DeviceError
 
-SIZES = {
-    "mlp": {"sizes": (4096, 4096, 4096, 4096, 1000), "batch": 4096},
-    "transformer": {"layers": 4, "d": 1024, "heads": 16, "seq": 256, "batch": 16, "vocab": 8192},
-}
 # What is slower, what is faster, and the aim for their ratio.
 TARGETS = [
     ("plain, CPU", "plain", "20 or more"),
     ("traced", "plain", "1.3 or less"),
     ("torch_hooks", "traced", "2 or more"),
 ]
+# A recorded step of the transformer keeps under this much for each sequence in its batch.
+_BYTES_PER_SEQUENCE = 1 << 30
+# Beyond this the card is no busier, and the CPU's step takes minutes.
+_MOST_SEQUENCES = 32
+
+
+def sizes_for(free_bytes):
+    batch = min(max(free_bytes // _BYTES_PER_SEQUENCE - 2, 1), _MOST_SEQUENCES)
+    return {
+        "mlp": {"sizes": (4096, 4096, 4096, 4096, 1000), "batch": 256 * batch},
+        "transformer": {"layers": 4, "d": 1024, "heads": 16, "seq": 256, "batch": batch, "vocab": 8192},
+    }
 
 
 def ours(contender, device, f, arrays, data):
@@ -38,41 +49,73 @@ def torch_hooks(f, arrays, data):
         return peers.torch_hooks(f, arrays, data)
 
 
-def seconds_on_gpu(step):
-    """The mean time of a step that has run to its end, and its loss."""
-    synchronize = module_for("gpu").cuda.runtime.deviceSynchronize
-    return mean_seconds(lambda: (step(), synchronize()), budget=2), float(step()[0])
+def timed_on_gpu(step, budget):
+    """The mean time of a step, and its result. Reading the loss waits for all that the step has started."""
+    return mean_seconds(lambda: float(step()[0]), budget), step()
 
 
-def seconds_of_one(step):
-    start, (loss, _) = time.perf_counter(), step()
-    return time.perf_counter() - start, loss
+def timed_once(step, budget):
+    start, result = time.perf_counter(), step()
+    return time.perf_counter() - start, result
+
+
+def has_peer():
+    return importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available()
 
 
 def contenders():
-    yield "plain", functools.partial(ours, steps.plain, "gpu"), seconds_on_gpu
-    yield "traced", functools.partial(ours, steps.traced, "gpu"), seconds_on_gpu
-    if importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available():
-        yield "torch_hooks", torch_hooks, seconds_on_gpu
-    yield "plain, CPU", functools.partial(ours, steps.plain, "cpu"), seconds_of_one
+    yield "plain", functools.partial(ours, steps.plain, "gpu"), timed_on_gpu
+    yield "traced", functools.partial(ours, steps.traced, "gpu"), timed_on_gpu
+    if has_peer():
+        yield "torch_hooks", torch_hooks, timed_on_gpu
+    else:
+        print("The peer is left out: it needs a PyTorch that sees the GPU.")
+    yield "plain, CPU", functools.partial(ours, steps.plain, "cpu"), timed_once
 
 
-def main():
-    if gs.get_device() != "gpu":
-        return
-    cupy, times, losses = module_for("gpu"), {}, {}
+def measure(make, timer, workload, sizes, budget):
+    """The time of a step, and its loss and gradient norm to show that all contenders do the same work."""
+    f, build = WORKLOADS[workload]
+    seconds, (loss, grads) = timer(make(f, *build(**sizes)), budget)
+    return seconds, [float(loss), math.sqrt(sum(float((g * g).sum()) for g in grads.values()))]
+
+
+def empty_the_card():
+    # The latest backward pass keeps its graph until the next.
+    gs.tensor(0.0, requires_grad=True).backward()
+    module_for("gpu").get_default_memory_pool().free_all_blocks()
+
+
+def compare(card, sizes, budget=2):
+    times, answers = {}, {}
     for who, make, timer in contenders():
-        for name, sizes in SIZES.items():
-            f, build = WORKLOADS[name]
-            times.setdefault(who, {})[name], loss = timer(make(f, *build(**sizes)))
-            np.testing.assert_allclose(loss, losses.setdefault(name, loss), rtol=2e-3, err_msg=who)
-            cupy.get_default_memory_pool().free_all_blocks()
-    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
+        for name in sizes:
+            times.setdefault(who, {})[name], answer = measure(make, timer, name, sizes[name], budget)
+            np.testing.assert_allclose(answer, answers.setdefault(name, answer), rtol=2e-3, err_msg=who)
+            empty_the_card()
+    header = [f"{name}, batch {sizes[name]['batch']}" for name in sizes]
     rows = [[who, *map(duration, row.values())] for who, row in times.items()]
-    print_table(f"Time of a step on {card}", ["", *SIZES], rows)
+    print_table(f"Time of a step on {card}", ["", *header], rows)
     rows = [
-        [f"{slower} over {faster}", aim, *(f"{times[slower][name] / times[faster][name]:.2f}" for name in SIZES)]
+        [f"{slower} over {faster}", aim, *(f"{times[slower][name] / times[faster][name]:.2f}" for name in sizes)]
         for slower, faster, aim in TARGETS
         if slower in times
     ]
-    print_table("Ratios", ["", "target", *SIZES], rows)
+    print_table("Ratios", ["", "target", *header], rows)
+
+
+def main():
+    if resolve_device("auto") != "gpu":
+        print("\nNo GPU: its benchmark is left out.")
+        return
+    runtime = module_for("gpu").cuda.runtime
+    card, (free_bytes, _) = runtime.getDeviceProperties(runtime.getDevice())["name"].decode(), runtime.memGetInfo()
+    compare(card, sizes_for(free_bytes))
+
+
+if __name__ == "__main__":
+    try:
+        resolve_device("gpu")
+    except DeviceError as error:
+        sys.exit(str(error))
+    main()
