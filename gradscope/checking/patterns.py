@@ -24,8 +24,8 @@ class Pattern(NamedTuple):
 _UNKNOWN = Pattern(
     None,
     "is wrong",
-    "Look for a term of the chain rule that is left out, a value that is used twice and counted once, "
-    "or `gradient[index] += grad` with an index that repeats, which needs np.add.at.",
+    "Look for a term of the chain rule that is left out, such as one through a sum or a mean that ties the elements "
+    "together, or for a value that is used twice and counted once.",
 )
 _PARTLY_WRONG = Pattern(
     None,
@@ -92,7 +92,7 @@ def recognise(survey: Survey) -> Pattern:
     for name, candidate in _rearrangements(probe):
         if _close(components(candidate)[indices], numeric, rtol):
             return _PATTERNS[name]
-    if _pushes_forward(probe):
+    if not _close(analytic, numeric, 0.1) and _pushes_forward(probe):
         return _PATTERNS["transposed"]
     if all(_keeps_last_only(probe, index, judged[index].step, rtol) for index in indices[wrong][:4].tolist()):
         return _PATTERNS["repeated_indices"]

@@ -11,6 +11,7 @@ from gradscope.diagnosis.reasons import is_elementwise
 
 _NEW_AXIS = re.compile(r"(None|newaxis)[^\[]*\]$|^np\.expand_dims|reshape\([^()]*\)$|\.T$")
 _REDUCTIONS = TOTALS | {"max", "min", "std", "var", "norm", "logsumexp"}
+_ENDS = TOTALS | DISTANCES | {"std", "var", "mse_loss", "l1_loss", "huber_loss"}
 _LONGEST_LOSS = 60
 
 
@@ -47,12 +48,13 @@ def _pairs_are_averaged(ev: Evidence, start: int, *, only_distances: bool) -> bo
             op, whole = ev.ops[user], ev.size(i) == full or ev.size(i) > single
             if user in inside:
                 continue
-            if ev.size(user) == 1 and op in TOTALS | DISTANCES | {"mse_loss", "l1_loss", "huber_loss"}:
+            if ev.size(user) == 1 and op in _ENDS:
                 ended = ended or bool(ev.reached[user]) or not ev.roots
                 continue
             if op in LAYERS or op == "getitem" or len(inside) > _LONGEST_LOSS:
                 return False
-            plain = op in TOTALS | DISTANCES | SUMS | SCALINGS | MOVES
+            potential = op == "divide" and ev.operands[user][0] not in inside
+            plain = op in TOTALS | DISTANCES | SUMS | SCALINGS | MOVES and not potential
             if not plain and (only_distances or not whole or ev.size(user) != full):
                 return False
             inside.add(user)
@@ -84,6 +86,15 @@ def _grew_alike(ev: Evidence, i: int) -> bool:
     return False
 
 
+def _is_column_bias(ev: Evidence, i: int) -> bool:
+    """Whether a node is `W @ x + b` for a vector `x` and a parameter `b` that is a column."""
+    if ev.ops[i] != "add":
+        return False
+    product, bias = sorted(ev.operands[i], key=lambda j: len(ev.nodes[j].shape))
+    is_layer = ev.ops[product] in LAYERS and any(ev.nodes[p].stored.ndim == 2 for p in ev.parents(product))
+    return is_layer and ev.nodes[product].stored.ndim == 1 and bias in ev.parameters
+
+
 def _report_outer(ev: Evidence, group: list[int], paired_with_itself: set[int]) -> None:
     i = group[0]
     a, b = [j for j in ev.operands[i] if j >= 0][-2:]
@@ -96,12 +107,21 @@ def _report_outer(ev: Evidence, group: list[int], paired_with_itself: set[int]) 
     doubtful = doubtful or (ev.tracked[a] and ev.tracked[b] and ev.ops[i] == "subtract")
     if added > 1 or ((added or len(first) == len(second)) and ev.tracked[a] and ev.tracked[b]):
         return
-    if _pairs_are_averaged(ev, i, only_distances=doubtful):
-        message = (
-            f"{ev.ops[i]} broadcasts {ev.name(a)} {first} against {ev.name(b)} {second} to {ev.nodes[i].shape}. "
-            "Every sample is paired with every other and the loss averages the pairs, so it no longer matters "
-            "which belongs to which."
-        )
+    # With no layer or lookup behind them, the axes may be those of a grid or of free parameters, and not of samples.
+    if not any(ev.ops[k] in LAYERS | TOTALS | {"getitem"} or ev.nodes[k].op.custom for k in ev.upstream([i])):
+        free = any(_origin(ev, j) in ev.parameters for j in (a, b))
+        doubtful = doubtful or free or (ev.tracked[a] and ev.tracked[b])
+        if free and ev.ops[i] != "subtract":
+            return
+    if _is_column_bias(ev, i) or _pairs_are_averaged(ev, i, only_distances=doubtful):
+        message = f"{ev.ops[i]} broadcasts {ev.name(a)} {first} against {ev.name(b)} {second} to {ev.nodes[i].shape}. "
+        if _is_column_bias(ev, i):
+            message += "Every unit gets the bias of every other, and the layer gives a matrix in place of a vector."
+        else:
+            message += (
+                "Every sample is paired with every other and the loss averages the pairs, so it no longer matters "
+                "which belongs to which."
+            )
         wider = a if len(first) >= len(second) else b
         fix = (
             f"give both the same shape, for example by reshaping {ev.name(wider)} to {second if wider == a else first}."

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from gradscope.backend import module_of
+from gradscope.diagnosis.disconnected import STRAIGHT_THROUGH
 from gradscope.diagnosis.evidence import Evidence, spread
-from gradscope.diagnosis.families import LAYERS, MOVES, SCALINGS, STEPS, SUMS, SWITCHES
+from gradscope.diagnosis.families import LAYERS, MOVES, SCALINGS, STEPS, SUMS, SWITCHES, TOTALS
 from gradscope.diagnosis.rerun import Rerun
 from gradscope.display import number
 
@@ -105,10 +106,7 @@ def _judge(ev: Evidence, group: list[int], j: int, starved: list[int]) -> None:
         if not ev.nodes[i].op.custom and op not in SCALINGS | LAYERS | SWITCHES:
             message = f"The result of {op} does not depend on {ev.name(j)}, so {lost}."
             fix = _CHECK_AXIS
-        share = sum(ev.size(p) for p in ev.parameters if p in starved or not ev.norm[p]) / sum(
-            map(ev.size, ev.parameters)
-        )
-        ev.report("dead", group, message, fix * (always and share > 0.8), params=starved)
+        ev.report("dead", group, message, fix * (always and _stalls_the_model(ev, starved)), params=starved)
     elif stuck < STUCK:
         ev.report("dead", group, f"The loss is content with the result of {op}, so {lost}.", params=starved)
     elif not ev.sizes["norm"][j] and op not in SWITCHES and (k := _switched_off(ev, j)) is not None:
@@ -129,6 +127,27 @@ def _judge(ev: Evidence, group: list[int], j: int, starved: list[int]) -> None:
         ev.report("dead", group, message, _WAKE, params=starved)
 
 
+def _judge_cancellation(ev: Evidence, j: int, starved: list[int]) -> None:
+    """A value whose gradients add up to 0. The loss may rightly ignore it, as a shift common to all scores."""
+    users, lost = ev.users(j), f"no gradient reaches {ev.names(starved)}"
+    near = [*users, *(k for i in users for k in ev.users(i))]
+    if steps := [k for k in users if ev.ops[k] in STEPS]:
+        message = f"{ev.ops[steps[0]]} has no slope, and the other uses of {ev.name(j)} cancel, so {lost}."
+        ev.report("dead", steps, message, STRAIGHT_THROUGH, params=starved)
+    elif idle := [k for k in near if ev.ops[k] in TOTALS and ev.size(k) == ev.size(ev.operands[k][0]) > 1]:
+        message = f"The {ev.place(idle[0])} runs over an axis of length 1, so {ev.name(j)} cancels out, and {lost}."
+        ev.report("dead", [*users[-1:], *idle], message, _CHECK_AXIS, params=starved)
+    else:
+        fix = "check for a mistyped variable or axis: the loss is the same whatever this value is."
+        message = f"{ev.name(j)} cancels out of the loss, so {lost}."
+        ev.report("dead", users[-1:], message, fix * _stalls_the_model(ev, starved), params=starved)
+
+
+def _stalls_the_model(ev: Evidence, starved: list[int]) -> bool:
+    stalled = sum(ev.size(p) for p in ev.parameters if p in starved or not ev.norm[p])
+    return stalled > 0.8 * sum(map(ev.size, ev.parameters))
+
+
 def _stops(ev: Evidence) -> dict[int, int]:
     """The ops that got a gradient and gave an operand none, each with that operand."""
     found = {}
@@ -138,6 +157,16 @@ def _stops(ev: Evidence) -> dict[int, int]:
             if ev.flow["max_abs"][i] > 1e3 * np.finfo(ev.nodes[i].dtype).tiny and ev.ops[i] not in STEPS and ev.size(j):
                 found[i] = j
     return found
+
+
+def _cut_off_with(ev: Evidence, starts: list[int]) -> list[int]:
+    """The parameters that lie behind `starts` with no gradient all the way."""
+    found, waiting = set(starts), list(starts)
+    for i in waiting:
+        fresh = [j for j in ev.parents(i) if j not in found and not (ev.norm[j] and ev.operands[j])]
+        found.update(fresh)
+        waiting += fresh
+    return [p for p in ev.parameters if p in found]
 
 
 def _cancels(ev: Evidence, i: int, j: int) -> bool:
@@ -152,12 +181,12 @@ def find(ev: Evidence) -> None:
         # A parameter's own zero comes last: it may only be the far side of a dead layer.
         for group in sorted(ev.by_site(sorted(stops, reverse=True)), key=lambda g: not ev.operands[stops[g[0]]]):
             i, j = group[0], stops[group[0]]
-            starved = [p for p in ev.parameters_behind(stops[k] for k in group) if p in hungry - ev.explained]
+            starved = [p for p in _cut_off_with(ev, [stops[k] for k in group]) if p in hungry and p not in ev.explained]
             silenced = any(not ev.sizes["norm"][k] and ev.operands[k] for k in ev.parents(i) if k != j)
             if not starved or (silenced and ev.findings) or i in ev.symptoms:
                 continue
             if ev.ops[i] in SUMS or _cancels(ev, i, j):
-                ev.report("dead", group, f"The gradients of {ev.name(j)} cancel exactly.", params=starved)
+                _judge_cancellation(ev, j, starved)
             else:
                 _judge(ev, group, j, starved)
     _find_cancellations(ev)
@@ -176,10 +205,9 @@ def _find_cancellations(ev: Evidence) -> None:
         ev.symptoms |= ev.upstream([j])
         fed = ev.fed(blocked={j})
         starved = [p for p in ev.parameters_behind([j]) if p not in fed and p not in ev.explained]
-        shaken = x * module_of(x).linspace(1, 2, x.size).reshape(x.shape) + 1
+        shaken = (abs(x) + 1) * module_of(x).linspace(1, 2, x.size).reshape(x.shape)
         if starved and abs(Rerun(ev, {j: shaken}).loss - ev.loss) < 1e-6 * abs(ev.loss):
-            message = f"{ev.name(j)} cancels out of the loss, so no gradient reaches {ev.names(starved)}."
-            ev.report("dead", users[-1:], message, _CHECK_AXIS, params=starved)
+            _judge_cancellation(ev, j, starved)
 
 
 def _find_dead_units(ev: Evidence) -> None:
@@ -198,7 +226,9 @@ def _find_dead_units(ev: Evidence) -> None:
             units, alive = live.shape[1], int(live.any(axis=0).sum())
             off, by_chance = 1 - alive / units, (1 - float(live.sum()) / (alive * len(live))) ** len(live)
             unlikely = len(live) >= 8 and by_chance < 0.05 and (2 * off - 1) * math.sqrt(units) >= 3.7
-            if off < 0.85 or not (unlikely and layer_before(ev, j) and _is_switch(ev, i, j)):
+            # A sparse code still has some unit on for each sample.
+            unlikely = unlikely or (min(live.shape) >= 8 and zeros[j] > 0.98 and live.any(axis=1).mean() < 0.25)
+            if off < 0.85 - 0.1 * (zeros[j] > 0.98) or not (unlikely and layer_before(ev, j) and _is_switch(ev, i, j)):
                 continue
             if _stuck_share(ev, i, j) >= STUCK:
                 message = (

@@ -8,7 +8,7 @@ from gradscope.diagnosis.families import STEPS
 
 _ROUTING = ("argmax", "argmin", "argsort", "argpartition")
 _CONVERSIONS = (".numpy()", ".item()", ".data", ".tolist()", "np.asarray")
-_STRAIGHT_THROUGH = "pass the gradient straight through, as in x + (np.round(x) - x).detach(), or use a smooth form."
+STRAIGHT_THROUGH = "pass the gradient straight through, as in x + (np.round(x) - x).detach(), or use a smooth form."
 
 
 def _stops(ev: Evidence, i: int) -> bool:
@@ -29,9 +29,9 @@ def _connected(ev: Evidence) -> set[int]:
 
 def _report_cut(ev: Evidence, i: int, params: list[int], lost: str) -> None:
     if ev.ops[i] in STEPS:
-        why, fix = f"{ev.ops[i]} is flat between its jumps, so its slope is 0 everywhere", _STRAIGHT_THROUGH
+        why, fix = f"{ev.ops[i]} is flat between its jumps, so its slope is 0 everywhere", STRAIGHT_THROUGH
     elif ev.ops[i] == "truncate":
-        why, fix = "A cast to integers carries no gradient", _STRAIGHT_THROUGH
+        why, fix = "A cast to integers carries no gradient", STRAIGHT_THROUGH
     elif ev.ops[i] == "detach":
         why, fix = "detach cuts the graph here", "drop the .detach(), or leave out of params what is not to learn."
     else:
@@ -91,7 +91,8 @@ def find(ev: Evidence) -> None:
     for p in cut_off:
         rank, at = causes.get(p, (-1, 0))
         # A loss may well be a function of one parameter alone. It is weight decay if others get the same.
-        if rank == 3 or not ev.norm[p] or _penalty_lines(ev, p) & decayed:
+        penalised = _penalty_lines(ev, p)
+        if rank == 3 or not (ev.norm[p] or (penalised and rank < 0)) or penalised & decayed:
             groups[rank, at].append(p)
     for (rank, at), params in sorted(groups.items(), reverse=True):
         gets = "gets" if len(params) == 1 else "get"

@@ -197,8 +197,8 @@ class Evidence:
         label = self.recording.label(i)
         if label != self.nodes[i].op.name:
             return label
-        if self.nodes[i].op is LEAF:
-            return "an unnamed tensor"
+        if not self.operands[i]:
+            return "an unnamed tensor" if self.nodes[i].op is LEAF else "an array passed in here"
         return self._expression(i) or f"the result of {self.ops[i]}"
 
     def _expression(self, i: int) -> str:
@@ -206,7 +206,7 @@ class Evidence:
         source, (start, end) = self.recording.source(i), self.recording.source(i).marked_columns
         continued = any(self.site(k)[:2] == self.site(i)[:2] for k in self.consumers[i])
         short = source.line == source.end_line and end - start <= _LONGEST_NAME
-        return source.text[start:end] if short and self.operands[i] and not continued else ""
+        return source.text[start:end] if short and not continued else ""
 
     def names(self, ids: Sequence[int]) -> str:
         names = [self.name(i) for i in ids[:4]] + ([f"{len(ids) - 4:,} more"] if len(ids) > 4 else [])
@@ -228,7 +228,7 @@ class Evidence:
     ) -> None:
         """Add a finding about the first of `nodes`, or without a `fix` a note. One expression gets only one."""
         source = source or self.recording.source(nodes[0])
-        message = re.sub(r"(^|\. )the ", r"\1The ", message)
+        message = re.sub(r"(^|\. )(the|an) ", lambda found: found[0].title(), message)
         param = self.recording.name(params[0]) if params else None
         new = Finding(kind, nodes[0], param, source.file, source.line, message, fix, source, tuple(nodes), tuple(path))
         into = self.findings if fix else self.notes

@@ -7,8 +7,8 @@ import numpy as np
 
 from gradscope.backend import to_host
 from gradscope.diagnosis.evidence import Evidence
-from gradscope.diagnosis.families import EXPONENTIALS, LAYERS, LINEAR, SCALINGS, SUMS
-from gradscope.diagnosis.paths import Routes, Stretch, compounding, may_compound, multipliers
+from gradscope.diagnosis.families import EXPONENTIALS, LAYERS, LINEAR, SUMS
+from gradscope.diagnosis.paths import Routes, Stretch, compounding, is_undone, may_compound, multipliers
 from gradscope.diagnosis.reasons import Spot, is_elementwise
 from gradscope.diagnosis.rerun import Rerun
 from gradscope.display import count, number
@@ -16,13 +16,14 @@ from gradscope.display import count, number
 _DECADES = 3.5
 _SINGLE_GAIN = 1e4
 _TOWERING = 1e5
+_ORDINARY_CONDITION = 1e3
 
 
 def _has_target(ev: Evidence, i: int, after: set[int]) -> bool:
     """Whether a sum sets a value from `after` against a constant of about its size."""
     grown = max(ev.sizes["max_abs"][j] for j in ev.operands[i] if j in after)
     pairs = zip(ev.arguments(i), ev.operands[i], strict=True)
-    return any(np.size(x) and 1e-3 * grown < np.max(abs(x)) for x, j in pairs if j < 0 or not ev.tracked[j])
+    return any(np.size(x) and 0.03 * grown < np.max(abs(x)) for x, j in pairs if j < 0 or not ev.tracked[j])
 
 
 def _is_tamed(ev: Evidence, tail: list[int], decades: float) -> bool:
@@ -30,9 +31,7 @@ def _is_tamed(ev: Evidence, tail: list[int], decades: float) -> bool:
     after = ev.downstream(tail[:1])
     if any(_has_target(ev, i, after) for i in after if ev.ops[i] in SUMS and i != tail[0] and ev.reached[i]):
         return True
-    # A factor on the scalar loss tames nothing.
-    steps = [(j, i) for j, i in pairwise(tail) if not (ev.ops[i] in SCALINGS | SUMS and ev.size(i) == 1)]
-    return any(ev.norm[j] < ev.norm[i] * 10 ** (-decades / 2) for j, i in steps)
+    return is_undone(ev, tail, decades)
 
 
 def _loss_expects_growth(ev: Evidence, calls: list[int]) -> bool:
@@ -51,22 +50,26 @@ def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> Non
             return
     if ev.norm[route[1]] < ev.norm[first] * 10 ** (-stretch.decades / 2) and route.index(first) > 12:
         return  # It dies down again before it reaches the parameter.
+    if ev.norm[route[0]] < ev.norm[first] * 10 ** (1 - stretch.decades) and 0 < _leverage(ev, route[0]) < 30 * abs(
+        ev.loss
+    ):
+        return  # The parameter was scaled down to allow for it, as in scaling and squaring.
     calls = multipliers(ev, stretch)
     params = route[:1] + [p for p in ev.parameters_behind([first]) if p != route[0]]
     message = (
-        f"Going backward the gradient grows {number(stretch.rate)} times a step over {count(stretch.steps, 'step')}, "
+        f"Going backward the gradient grows {stretch.rate} times a step over {count(stretch.steps, 'step')}, "
         f"{stretch.total} in all, and this {ev.ops[calls[0]]} does most of the multiplying. "
         f"{ev.name(route[0])} gets a gradient of norm {number(ev.norm[route[0]])}."
     )
-    layered = ev.ops[calls[0]] in LAYERS
+    layered = ev.ops[calls[0]] in LAYERS and len(ev.parents(calls[0])) > 1
     if growth > stretch.decades / 2:
         message += f" The values grow too, to {number(ev.sizes['max_abs'][last])}."
-        how = "smaller weights or a normalisation" if layered else "a shorter time step or a smaller factor"
+        how = "smaller weights or a normalisation" if layered else "a shorter step, a smaller factor or a normalisation"
         fix = f"bring the gain of a step to about 1, with {how}."
     elif layered:
         fix = "bring the gain of a step to about 1 with smaller or orthogonal weights, or clip the gradient."
     else:
-        fix = "differentiate through fewer steps at a time, bring the gain of a step to about 1, or clip the gradient."
+        fix = "bring the gain of a step to about 1, differentiate through fewer steps at a time, or clip the gradient."
     ev.report("exploding", calls, message, fix, params=params, path=route[::-1])
     ev.symptoms |= ev.downstream([first]) | ev.upstream([last])
 
@@ -94,6 +97,8 @@ def _report_single(ev: Evidence, route: list[int], j: int, i: int, gain: float) 
     fix = "keep it away from the singularity: add a constant that suits the data's scale to the divisor or diagonal."
     if ev.ops[i] in EXPONENTIALS:
         fix = "bound the exponent with np.clip, or work in log space."
+    elif ev.ops[i] == "cumprod" or (_is_high_power(ev, i) and np.min(ev.arguments(i)[1]) >= 0):
+        fix = "keep the factor at about 1 or below, or work in log space."
     elif ev.ops[i] == "matrix_power":
         fix = "bring the largest eigenvalue of the matrix to about 1."
     ev.report("exploding", [i], message, fix, params=route[:1], path=route[::-1])
@@ -114,11 +119,20 @@ def _find_singularity(ev: Evidence, route: list[int]) -> None:
         _report_single(ev, route, j, i, gain)
 
 
+def _is_high_power(ev: Evidence, i: int) -> bool:
+    return ev.ops[i] in ("power", "float_power") and bool(np.max(abs(ev.arguments(i)[1])) > 4)
+
+
 def _excess(ev: Evidence, i: int) -> float:
     """How far the largest result of a steep op towers over what is normal for it."""
     peak, op = float(ev.sizes["max_abs"][i]), ev.ops[i]
-    if op in EXPONENTIALS and peak > 1e6:
+    if peak > 1e6 and (op in EXPONENTIALS or _is_high_power(ev, i)):
         return peak / max(float(np.median(abs(ev.value(i)))), 1.0)
+    if op == "cumprod":
+        return peak / max(float(ev.sizes["max_abs"][ev.operands[i][0]]), 1.0)
+    if op in ("solve", "inv"):
+        matrix, right = ev.sizes["max_abs"][ev.operands[i][0]], ev.sizes["max_abs"][ev.operands[i][-1]]
+        return float(peak * matrix / (right if op == "solve" else 1) / _ORDINARY_CONDITION)
     if op == "matrix_power":
         return peak / max(float(ev.sizes["max_abs"][ev.operands[i][0]]), 1.0)
     divisor = ev.operands[i][-1]

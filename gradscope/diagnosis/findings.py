@@ -1,6 +1,7 @@
 """What a diagnosis gives back: plain data, with a text form and a notebook display."""
 
 import textwrap
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import overload
@@ -20,6 +21,11 @@ _RED, _AMBER, _GREEN, _GREY = "#d1343a", "#b86200", "#1f8a4c", "#6e7781"
 _CARD = "margin:8px 0;padding:8px 12px;max-width:60em;border-radius:4px;line-height:1.5;text-align:left"
 _MONO = "font-family:var(--jp-code-font-family,ui-monospace,Menlo,Consolas,monospace);font-size:0.95em"
 _CODE = f"{_MONO};margin:6px 0;padding:5px 9px;border-radius:4px;background:#8881;white-space:pre-wrap"
+
+
+def _columns(text: str) -> int:
+    """The width of text in a terminal, where a Chinese character takes two places."""
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
 
 
 def _card(colour: str, *children: object) -> Markup:
@@ -55,7 +61,7 @@ class Finding:
         lead = f"{self.kind}  {self.source}" + (f":  {before}" if before or marked else "")
         lines = [lead + marked + after]
         if marked:
-            lines.append(" " * len(lead) + "^" * len(marked))
+            lines.append(" " * _columns(lead) + "^" * _columns(marked))
         for paragraph in (self.message, self.fix and f"Fix: {self.fix}"):
             lines += textwrap.wrap(paragraph, _WIDTH, initial_indent="  ", subsequent_indent="  ")
         return "\n".join(lines)

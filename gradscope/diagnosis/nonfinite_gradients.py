@@ -9,8 +9,8 @@ from gradscope.diagnosis.reasons import Spot, backward_reason, is_elementwise, o
 from gradscope.ops.regions import GETITEM
 
 _GUARD_THE_INPUT = (
-    "make the input safe before the op, since np.where only hides the result: "
-    "np.where(ok, f(np.where(ok, x, 1.0)), other)."
+    "make the input safe before the op, since a mask or a clip after it only hides the result: "
+    "clip the input, or write np.where(ok, f(np.where(ok, x, 1.0)), other)."
 )
 
 
@@ -77,6 +77,7 @@ def _report(ev: Evidence, path: list[int], spoiled: list[int]) -> None:
     turned = next((k for k in path[-2::-1] if np.isnan(ev.flow["max_abs"][k])), None)
     if unused:
         harm = f"The loss ignores those elements, but 0 * inf is NaN, which {reaches}."
+        fix = f"{fix} Or select the elements that count before this op."
     elif turned is None or turned == j:
         harm = f"The gradient is {'inf' if turned is None else 'NaN'} from here on, and {reaches}."
     else:

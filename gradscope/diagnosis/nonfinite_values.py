@@ -1,5 +1,7 @@
 """NaNs and infinities in the forward pass: follows the elements that do harm back to where they were born."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from gradscope.autograd.fitting import fit
@@ -9,6 +11,8 @@ from gradscope.diagnosis.evidence import Evidence
 from gradscope.diagnosis.families import MOVES
 from gradscope.diagnosis.reasons import Spot, forward_reason, is_elementwise, spelled
 from gradscope.ops.regions import GETITEM, SETITEM
+
+_SELECT_FIRST = "select the elements that count before this op: a mask that multiplies later cannot drop a NaN or inf."
 
 
 def bad(x: Array) -> Array:
@@ -114,6 +118,19 @@ def _is_given(ev: Evidence, i: int) -> bool:
     return not ev.operands[i] or not np.isfinite(scalars).all()
 
 
+def _is_mask(ev: Evidence, i: int) -> bool:
+    return _is_given(ev, i) and not np.isnan(ev.sizes["max_abs"][i])
+
+
+def _masked_too_late(ev: Evidence, path: list[int]) -> bool:
+    """Whether a later product with a constant has zeros at all the bad elements, and so was meant to drop them."""
+    for j, i in pairwise(path):
+        masks = [k for k in ev.operands[i] if k >= 0 and k != j and not ev.tracked[k]]
+        if ev.ops[i] == "multiply" and masks and not (bad(ev.nodes[j].value) & (ev.nodes[masks[0]].value != 0)).any():
+            return True
+    return False
+
+
 def _first_nan(ev: Evidence, path: list[int]) -> int | None:
     return next((i for i in path if np.isnan(ev.sizes["max_abs"][i])), None)
 
@@ -123,7 +140,7 @@ def report_births(ev: Evidence, harmful: dict[int, Array], harm: str, params: li
     trail = Trail(ev, harmful)
     if not trail.births:  # Only a sum of finite writes can overflow with no op to show for it.
         trail.births = harmful
-    for group in ev.by_site(sorted(trail.births)):
+    for group in ev.by_site(sorted(trail.births, key=lambda i: (_is_mask(ev, i), i))):
         i = group[0]
         if i in ev.symptoms:
             continue
@@ -133,6 +150,8 @@ def report_births(ev: Evidence, harmful: dict[int, Array], harm: str, params: li
         turned = _first_nan(ev, path)
         if _is_given(ev, i) and result == -np.inf and turned is not None:
             # The mask is deliberate: the fault lies where it turns into NaN.
+            if turned in ev.symptoms:
+                continue
             i, group, result = turned, [turned], np.nan
             spot = Spot(ev, i, np.isnan(ev.nodes[i].value))
         elif _is_given(ev, i):
@@ -150,7 +169,7 @@ def report_births(ev: Evidence, harmful: dict[int, Array], harm: str, params: li
             got = f"got {spot.got} and " if spot.operands else ""
             later = f" becomes NaN in the {ev.place(turned)} and" if turned not in (None, i) and turned else ""
             message = f"{ev.ops[i]} {got}gave {spelled(result)}{spot.where}. {reason} It{later} {harm}."
-            fix = remedy or fix
+            fix = remedy or (_SELECT_FIRST if _masked_too_late(ev, path) else fix)
         kind = "nan_forward" if np.isnan(result) else "inf_forward"
         blamed = [i] if i in ev.parameters else params
         ev.report(kind, group, message, fix, params=blamed, path=path, source=source)

@@ -7,14 +7,17 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gradscope import stats
 from gradscope.diagnosis.evidence import Evidence
-from gradscope.diagnosis.families import MOVES
+from gradscope.diagnosis.families import MOVES, SCALINGS, SUMS
+from gradscope.display import number
 
 # Routes soon merge, so a few tell all there is to tell, and the cost stays linear.
 _ROUTES = 12
 _FEWEST_STEPS = 3
+_HIGHEST_DEGREE = 3.5
 
 
 class Routes:
@@ -57,8 +60,10 @@ class Stretch(NamedTuple):
     decades: float
 
     @property
-    def rate(self) -> float:
-        return float(10 ** (self.decades / self.steps))
+    def rate(self) -> str:
+        """The gain of one step, with digits enough to tell it from 1."""
+        rate = 10 ** (self.decades / self.steps)
+        return f"{rate:.{1 - math.floor(math.log10(abs(rate - 1)))}f}" if 0 < abs(rate - 1) < 0.01 else number(rate)
 
     @property
     def total(self) -> str:
@@ -71,6 +76,12 @@ def may_compound(ev: Evidence, sign: int, decades: float) -> bool:
     ops, levels = np.array(ev.ops)[flowing], sign * np.log10(ev.norm[flowing])
     series = (levels[ops == op] for op in set(ev.ops))
     return any(len(x) > _FEWEST_STEPS and (np.maximum.accumulate(x) - x).max() >= decades for x in series)
+
+
+def _is_polynomial(levels: NDArray[np.float64]) -> bool:
+    """Whether log gains come from adding up, as in a loss over all steps. Nearly all of that falls in one half."""
+    total, half = levels[0] - levels[-1], levels[0] - levels[len(levels) // 2]
+    return bool(total < _HIGHEST_DEGREE * math.log10(len(levels)) and min(half, total - half) < total / 4)
 
 
 def compounding(ev: Evidence, route: list[int], sign: int) -> Stretch | None:
@@ -90,17 +101,29 @@ def compounding(ev: Evidence, route: list[int], sign: int) -> Stretch | None:
         for position in positions:
             if ev.ops[route[position]] not in MOVES:
                 repeats[0, 0, ev.ops[route[position]]].append(position)
-    best = None
+    found = []
     for positions in repeats.values():
         levels = sign * np.log10(ev.norm[[route[position] for position in positions]])
         end = int((np.maximum.accumulate(levels) - levels).argmax())
         start = int(levels[: end + 1].argmax())
-        if end - start >= _FEWEST_STEPS:
+        if end - start >= _FEWEST_STEPS and not _is_polynomial(levels[start : end + 1]):
             gains = np.sort(-np.diff(levels[start : end + 1]))
             decades = float(gains[:-1].sum() + min(gains[-1], 2 * gains[-2]))
-            if best is None or decades > sign * best.decades:
-                best = Stretch(route[positions[start] : positions[end] + 1], end - start, sign * decades)
-    return best
+            found.append(Stretch(route[positions[start] : positions[end] + 1], end - start, sign * decades))
+    best = max(found, key=lambda stretch: abs(stretch.decades), default=None)
+    if best is None:
+        return None
+    # An op may run several times in each turn of the loop, so the steps are counted by one that runs least.
+    alike = [stretch for stretch in found if len(stretch.nodes) > 0.8 * len(best.nodes)]
+    turn = max(len(stretch.nodes) / stretch.steps for stretch in alike)
+    return best._replace(steps=round(len(best.nodes) / turn))
+
+
+def is_undone(ev: Evidence, tail: list[int], decades: float) -> bool:
+    """Whether one op on the way to the loss, such as a log, takes back half of a gain of 10**decades."""
+    # A factor on the scalar loss undoes nothing.
+    steps = [(j, i) for j, i in pairwise(tail) if not (ev.ops[i] in SCALINGS | SUMS and ev.size(i) == 1)]
+    return any(np.log10(ev.norm[i] / ev.norm[j]) * np.sign(decades) > abs(decades) / 2 for j, i in steps)
 
 
 def multipliers(ev: Evidence, stretch: Stretch) -> list[int]:
@@ -115,4 +138,7 @@ def multipliers(ev: Evidence, stretch: Stretch) -> list[int]:
     lines: dict[str, float] = defaultdict(float)
     for site, line in line_of.items():
         lines[line] += sites[site]
-    return calls[max(calls, key=lambda site: (lines[line_of[site]], sites[site]))]
+    # An index multiplies nothing, and an op that runs once is no part of a loop.
+    working = [site for site, nodes in calls.items() if ev.ops[nodes[0]] not in MOVES] or list(calls)
+    looped = [site for site in working if len(calls[site]) > 1 and lines[line_of[site]] > 0]
+    return calls[max(looped or working, key=lambda site: (lines[line_of[site]], sites[site]))]

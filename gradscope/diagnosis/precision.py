@@ -11,16 +11,12 @@ from gradscope.autograd.tape import Pass
 from gradscope.backend import Array, same_bits
 from gradscope.diagnosis.evidence import Evidence, spread
 from gradscope.diagnosis.families import DISTANCES, MOVES, SCALINGS, SUMS, TOTALS
-from gradscope.diagnosis.rerun import Rerun
+from gradscope.diagnosis.rerun import Rerun, widened, widened_leaves
 from gradscope.display import number
 
 # Relative errors: of a value worth a look, of a loss that is wrong, and of a gradient that is wrong.
 _SUSPECT, _WRONG_LOSS, _WRONG_GRADIENT = 0.02, 0.05, 0.3
 _NARROW = "efF"
-
-
-def _widened(x: Array) -> Array:
-    return x.astype(np.result_type(x.dtype, np.float64)) if x.dtype.kind in "fc" else x
 
 
 def _relative_errors(recorded: list[Array], exact: list[Array]) -> NDArray[np.float64]:
@@ -34,7 +30,7 @@ def _exact_gradients(ev: Evidence, exact: Rerun) -> dict[int, Array]:
     for run in ev.passes:
         order = [exact.twins[ids[node]] for node in run.order]
         edges = [(twin.inputs or ()) if inputs else () for twin, inputs in zip(order, run.edges, strict=True)]
-        again = Pass(order[0], _widened(run.seed), order, edges)
+        again = Pass(order[0], widened(run.seed), order, edges)
         propagate(again, keep=True)
         for node, twin in zip(run.order, order, strict=True):
             if (g := again.gradient(twin, whole=False)) is not None:
@@ -135,7 +131,7 @@ def find(ev: Evidence) -> None:
     types = {node.dtype.char for node in ev.nodes}
     if types.isdisjoint(_NARROW) or not _is_repeatable(ev):
         return
-    exact = Rerun(ev, {i: _widened(node.value) for i, node in enumerate(ev.nodes) if not ev.operands[i]})
+    exact = Rerun(ev, widened_leaves(ev, range(len(ev.nodes))))
     if not exact.complete:
         return
     # Moves and scalings make no error of their own, and a scaling that underflows shows in what follows.
@@ -156,7 +152,10 @@ def find(ev: Evidence) -> None:
     altered = ev.trace.clipping or any(node.op.keeps_shares and not node.op.custom for node in ev.nodes)
     params = [] if altered else sorted((p for p in real if wrong[p] > _WRONG_GRADIENT), key=lambda p: -wrong[p])
     harm = f"The loss is {number(ev.loss)}, and {number(exact.loss)} in float64."
-    if not abs(ev.loss - exact.loss) > _WRONG_LOSS * abs(exact.loss):
+    # A loss may pass through 0, and is then measured against what the parameters can do to it.
+    leverage = sum(stats.norm(gradients[p] * exact.value(p)) for p in real)
+    floor = leverage * (0.01 if "e" in types else 1e-5)
+    if not abs(ev.loss - exact.loss) > max(_WRONG_LOSS * abs(exact.loss), 0 if params else floor):
         if not params:
             return
         harm = f"The gradient of {ev.name(params[0])} differs from that in float64 by {min(wrong[params[0]], 10):.0%}."

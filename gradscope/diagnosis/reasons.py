@@ -81,6 +81,9 @@ def forward_reason(ev: Evidence, i: int, spot: Spot, result: Any) -> tuple[str, 
             row = f"Row {list(spot.index[:-1])}" if spot.index[:-1] else "The input"
             return f"{row} is all -inf, so there is nothing to normalise by.", _ALL_MASKED
         return "Infinities cancel.", "mask with a large finite number such as -1e9, or select with np.where first."
+    if x and op in _LOGS and ev.ops[ev.operands[i][-1]] == "det":
+        why = "is negative" if np.isnan(result) else "is 0, or too small for its dtype"
+        return f"The determinant {why}.", "use np.linalg.slogdet, which gives the sign and the log of the size."
     if x and op in _DIVISIONS and x[-1] == 0:
         origin, fix = _origin_of_zero(ev, ev.operands[i][-1])
         return f"The divisor is 0.{origin}", fix or "keep the divisor from 0, as in np.maximum(divisor, 1e-6)."
@@ -125,7 +128,8 @@ def backward_reason(ev: Evidence, i: int, spot: Spot, overflowed: bool) -> tuple
         reason = f"Its slope there is so steep that the gradient {overflow(ev, i)}."
         return reason, _GUARD_THE_LOG if op in _LOGS else "keep the input further from 0, or use a wider dtype."
     if overflowed:
-        reason = f"The gradient comes in at up to {number(ev.flow['max_abs'][i])} and {overflow(ev, i)}."
+        narrowest = min((i, *ev.parents(i)), key=lambda k: np.finfo(ev.nodes[k].dtype).bits)
+        reason = f"The gradient comes in at up to {number(ev.flow['max_abs'][i])} and {overflow(ev, narrowest)}."
         return reason, "lower the loss scale, rescale the inputs, or use a wider dtype."
     if op in _SPECTRA:
         reason = "Two of its values are equal, so the vectors are not unique and their gradient divides by a gap of 0."

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from gradscope.autograd.buffer import Buffer
 from gradscope.autograd.node import CachedInputs, Node, WrittenNode
 from gradscope.backend import Array, copy_of
@@ -10,6 +12,17 @@ from gradscope.diagnosis.evidence import Evidence, weighted_total
 from gradscope.ops.regions import ADD_AT, GETITEM
 from gradscope.ops.sources import ASTYPE, IDENTITY
 from gradscope.tracing.watch import WATCH
+
+_USE_SVD = ("svd", "svdvals", "pinv", "lstsq", "cond", "norm", "matrix_norm")
+
+
+def widened(x: Array) -> Array:
+    return x.astype(np.result_type(x.dtype, np.float64)) if x.dtype.kind in "fc" else x
+
+
+def widened_leaves(ev: Evidence, ids: Iterable[int]) -> dict[int, Array]:
+    """The changes that make a run take place in float64."""
+    return {i: widened(ev.nodes[i].value) for i in ids if not ev.operands[i]}
 
 
 class Rerun:
@@ -44,6 +57,8 @@ class Rerun:
             return Node(op, inputs, params, params["region"].copy(inputs[0].stored), node.needs_grad)
         if op is WATCH or (op is ASTYPE and node.dtype.kind == inputs[0].dtype.kind):
             op, params = IDENTITY, {}
+        if op.name.partition(".")[0] in _USE_SVD and not np.isfinite(inputs[0].value).all():
+            raise FloatingPointError("LAPACK's SVD may never return from an infinity.")
         value = op.forward(*[x.value for x in inputs], **params)
         if op.caches:
             inputs = CachedInputs(inputs)

@@ -14,11 +14,12 @@ from gradscope import stats
 from gradscope.backend import Array, to_host
 from gradscope.diagnosis.dead import STUCK, layer_before
 from gradscope.diagnosis.evidence import Evidence, spread
-from gradscope.diagnosis.families import EXPONENTIALS, LAYERS, LINEAR, SCALINGS, SWITCHES, TOTALS
+from gradscope.diagnosis.families import EXPONENTIALS, LAYERS, LINEAR, SCALINGS, STEPS, SWITCHES, TOTALS
 from gradscope.diagnosis.rerun import Rerun
 from gradscope.display import number
 
 _LONGEST_GATE = 24
+_NO_PART_OF_A_GATE = LAYERS | STEPS | {"cumprod"}
 _CALLS = 24
 _MASKED = -5e3
 # An element is blocked when its slope is below this share of its secant: tanh beyond 2.7, a sigmoid beyond 5.4.
@@ -43,7 +44,7 @@ def _gates(ev: Evidence, start: int) -> Iterator[Gate]:
     inside, waiting, curved = [start], ev.users(start)[:_LONGEST_GATE], False
     while waiting and len(inside) < _LONGEST_GATE:
         i = heapq.heappop(waiting)
-        if ev.ops[i] in LAYERS or ev.recording.is_write(i) or not set(ev.parents(i)) <= set(inside):
+        if ev.ops[i] in _NO_PART_OF_A_GATE or ev.recording.is_write(i) or not set(ev.parents(i)) <= set(inside):
             return
         inside.append(i)
         curved = curved or not (ev.ops[i] in SWITCHES or _is_affine(ev, i))
@@ -124,7 +125,8 @@ def _blockage(ev: Evidence, start: int) -> Blockage | None:
         end = gate.nodes[-1]
         if ev.norm[end] and (ev.norm[start] < 0.4 * ev.norm[end] or ev.influence[start] < 0.4 * ev.influence[end]):
             flat = any(ev.ops[k] in SWITCHES and not ev.norm[ev.parents(k)].any() for k in gate.nodes)
-            flat = flat or (ev.nodes[end].op.custom and not ev.sizes["norm"][end])
+            unchanged = ev.sizes["norm"][end] in (0, ev.sizes["norm"][start])
+            flat = flat or (ev.nodes[end].op.custom and unchanged)
             if not flat and (found := _measure(ev, gate)):
                 return found
     return None

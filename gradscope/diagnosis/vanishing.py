@@ -1,29 +1,31 @@
 """Parameters whose gradient dwindles to nothing on its way from the loss."""
 
+import math
 from itertools import pairwise
 
 from gradscope.diagnosis.evidence import Evidence
-from gradscope.diagnosis.families import LAYERS, MOVES, SCALINGS, SUMS
-from gradscope.diagnosis.paths import Routes, Stretch, compounding, may_compound, multipliers
+from gradscope.diagnosis.families import LAYERS, MOVES, SCALINGS, SUMS, TOTALS
+from gradscope.diagnosis.paths import Routes, Stretch, compounding, is_undone, may_compound, multipliers
 from gradscope.display import count, number
 
 _DECADES = 4.5
 _SINGLE_GAIN = 1e-7
+_MANY_FACTORS = 10
 
 
 def _is_initial_state(ev: Evidence, route: list[int], stretch: Stretch) -> bool:
     """Whether the parameter only starts off a recurrent layer whose weights learn, and which may well forget it."""
     sites = {ev.site(i) for i in stretch.nodes}
-    direct = all(
-        ev.site(i) in sites or ev.ops[i] in MOVES | SUMS | SCALINGS for i in route[1 : route.index(stretch.nodes[0])]
-    )
+    lead = route[1 : route.index(stretch.nodes[0])]
+    looked_up = any(ev.ops[i] == "getitem" and ev.nodes[i].params["region"].advanced for i in lead)
+    direct = not looked_up and all(ev.site(i) in sites or ev.ops[i] in MOVES | SUMS | SCALINGS for i in lead)
     weights = [ev.parameters_near(i) for i in stretch.nodes if ev.ops[i] in LAYERS]
     return direct and len(weights) > 1 and weights[0] == weights[-1] and bool(weights[0]) and route[0] not in weights[0]
 
 
 def _decay(ev: Evidence, stretch: Stretch, calls: list[int]) -> str:
     return (
-        f"Going backward the gradient is multiplied by {number(stretch.rate)} a step over "
+        f"Going backward the gradient is multiplied by {stretch.rate} a step over "
         f"{count(stretch.steps, 'step')}, {stretch.total} in all, and this {ev.ops[calls[0]]} does most of that."
     )
 
@@ -41,7 +43,7 @@ def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> Non
     fix = "bring the gain of a step to about 1: add skip connections, open the gate, or drop a repeated scaling."
     if ev.ops[calls[0]] in LAYERS:
         fix = "scale the weights to about 1 / sqrt(inputs) (sqrt(2 / inputs) before a ReLU), or add skip connections."
-    elif ev.ops[calls[0]] not in SCALINGS | SUMS:
+    elif ev.ops[calls[0]] not in SCALINGS | SUMS | TOTALS:
         fix = "use an activation whose slope is near 1 (ReLU, or tanh on small inputs), or add skip connections."
     harmless = _is_initial_state(ev, route, stretch)
     ev.report("vanishing", calls, message, "" if harmless else fix, params=params, path=route[::-1])
@@ -65,6 +67,27 @@ def _find_single(ev: Evidence, route: list[int]) -> None:
         fix = "check this factor: it may be in the wrong units, or applied twice."
         ev.report("vanishing", [i], message, fix, params=params, path=route[::-1])
         ev.symptoms |= ev.upstream([i])
+
+
+def _find_long_product(ev: Evidence, calls: list[int]) -> None:
+    """Many factors below 1, such as probabilities, multiplied in one call with no log after it."""
+    i, j = calls[0], ev.operands[calls[0]][0]
+    factors = (
+        ev.size(j) // ev.size(i) if ev.ops[i] == "prod" else ev.nodes[j].shape[ev.nodes[i].params.get("axis") or 0]
+    )
+    shrunk = 0 < ev.norm[j] < _SINGLE_GAIN * ev.norm[i] and factors >= _MANY_FACTORS
+    if not shrunk or i in ev.symptoms:
+        return
+    gain, fed = ev.norm[j] / ev.norm[i], ev.fed(blocked=set(calls))
+    params = [p for p in ev.parameters_behind(calls) if p not in fed]
+    for route in Routes(ev).from_parameters([i]) if params else ():
+        if not is_undone(ev, route, math.log10(gain)):
+            message = (
+                f"{ev.ops[i]} multiplies {factors:,} factors of typically {number(ev.sizes['rms'][j])}, which scales "
+                f"the gradient by {number(gain)}. No log follows, so next to nothing reaches {ev.names(params)}."
+            )
+            ev.report("vanishing", calls, message, "sum the logs in place of the product.", params=params)
+            ev.symptoms |= ev.upstream(calls)
 
 
 def _stacked_weights(ev: Evidence, stretch: Stretch) -> list[int]:
@@ -102,6 +125,9 @@ def find(ev: Evidence) -> None:
                 _report_compounding(ev, route, stretch)
         if not ev.findings:
             _find_in_shared_weights(ev)
+    for calls in ev.sites:
+        if ev.ops[calls[0]] in ("prod", "cumprod") and ev.size(calls[0]) and ev.nodes[ev.operands[calls[0]][0]].shape:
+            _find_long_product(ev, calls)
     faint = [p for p in open_cases if 0 < ev.influence[p] < 10 * _SINGLE_GAIN * abs(ev.loss) and p not in ev.explained]
     for route in Routes(ev).from_parameters(faint):
         if ev.norm[route].all():
