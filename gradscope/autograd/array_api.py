@@ -23,7 +23,6 @@ from gradscope.ops.complex_parts import IMAG, REAL, with_part
 from gradscope.ops.operands import as_array, cast_by_rule, own_order
 from gradscope.ops.registry import UFUNCS, Op, Params
 from gradscope.ops.shapes import FLATTEN, TRANSPOSE, flattened
-from gradscope.ops.sparse import is_sparse, sparse_times
 
 # Python 3.12 folded LOAD_METHOD into LOAD_ATTR, as the low bit of its argument.
 _LOAD_METHOD, _METHOD_BIT = (
@@ -141,9 +140,6 @@ class ArrayLike(Operators, Copyable):
     flags = property(lambda self: as_laid_out(self).view().flags)
     T = property(lambda self: apply_view(TRANSPOSE, (self,), {"axes": None}))
     mT = property(_method(np.matrix_transpose))
-
-    def __rmatmul__(self, other: Any) -> Any:
-        return sparse_times(other, self) if is_sparse(other) else super().__rmatmul__(other)
 
     def __len__(self) -> int:
         if not self.shape:

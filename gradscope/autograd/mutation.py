@@ -7,7 +7,7 @@ import numpy as np
 from gradscope.autograd.buffer import Buffer
 from gradscope.autograd.conversion import is_spent
 from gradscope.autograd.handle import Handle, node_of
-from gradscope.autograd.leaves import Exposed, renew_leaf
+from gradscope.autograd.leaves import Exposed, new_leaf, renew_leaf
 from gradscope.autograd.mode import MODE
 from gradscope.autograd.node import Node, WrittenNode
 from gradscope.autograd.record import as_input, mark_inner_steps, record, refuse_mixed_devices, tape_length
@@ -15,7 +15,7 @@ from gradscope.autograd.views import View, base_of, is_scalar, region_for
 from gradscope.backend import GPU_IN_USE, copy_of, device_of
 from gradscope.errors import ArgumentError, ArgumentTypeError, AutogradError, GraphCutError
 from gradscope.ops.complex_parts import IMAG, REAL, with_part
-from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM
+from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM, Region
 from gradscope.ops.sources import LEAF, cast
 
 
@@ -79,6 +79,9 @@ def write(target: Handle, index: Any, value: Any, *, add: bool = False) -> None:
     if GPU_IN_USE:
         refuse_mixed_devices(ADD_AT if add else SETITEM, (base, source))
     written = source.value
+    if is_spent(base) and not add and not view and _selects_all(region):
+        # A buffer from an earlier step is refilled, so nothing depends on that step's graph any more.
+        base = _forgetting(base)
     if type(base) is WrittenNode and base.snapshot.is_current and not base.snapshot.buffer.frozen:
         buffer = base.snapshot.buffer
     else:
@@ -90,6 +93,18 @@ def write(target: Handle, index: Any, value: Any, *, add: bool = False) -> None:
         op, needs_grad = ADD_AT if add else SETITEM, base.needs_grad or source.needs_grad
         _repoint(root, record(op, (base, source), {"region": region}, buffer.snapshot(), needs_grad, WrittenNode))
     _follow_write(root)
+
+
+def _selects_all(region: Region) -> bool:
+    parts = region.index if type(region.index) is tuple else (region.index,)
+    return not region.advanced and all(part is ... or part == slice(None) for part in parts)
+
+
+def _forgetting(node: Node) -> Node:
+    """A node with the value of `node` and no history."""
+    fresh = new_leaf(node.value, needs_grad=False)
+    fresh.label = ""
+    return fresh
 
 
 def _write_part(root: Handle, view: View, index: Any, value: Any, add: bool) -> None:

@@ -11,6 +11,7 @@ from gradscope.autograd.record import apply
 from gradscope.backend import module_of
 from gradscope.errors import ArgumentTypeError
 from gradscope.ops.registry import UFUNCS
+from gradscope.ops.sparse import is_sparse, sparse_times, times_sparse
 
 Method = Callable[..., Any]
 
@@ -32,6 +33,8 @@ def _binary(ufunc: Any, name: str) -> tuple[Method, Method, Method]:
         try:
             return apply(op, (self, other)) if op else ufunc(self, other)
         except TypeError as error:
+            if ufunc is np.matmul and is_sparse(other):
+                return times_sparse(self, other)
             # An object that is no kind of array may know what to do with a tensor.
             is_foreign = isinstance(error, ArgumentTypeError) and not hasattr(other, "__len__")
             if _opts_out(other) or (is_foreign and hasattr(other, f"__r{name}__") and not np.isscalar(other)):
@@ -39,6 +42,8 @@ def _binary(ufunc: Any, name: str) -> tuple[Method, Method, Method]:
             raise
 
     def reflected(self: Any, other: Any) -> Any:
+        if ufunc is np.matmul and is_sparse(other):
+            return sparse_times(other, self)
         return apply(op, (other, self)) if op else ufunc(other, self)
 
     return plain, reflected, lambda self, other: update(self, plain, other)

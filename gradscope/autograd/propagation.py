@@ -1,5 +1,7 @@
 """The backward pass proper: from a root's gradient to every node's."""
 
+import contextlib
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -8,13 +10,13 @@ import numpy as np
 
 from gradscope.autograd.buffer import Buffer
 from gradscope.autograd.fitting import fit
-from gradscope.autograd.handle import node_of, wrap
+from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.mode import changed_mode, untraced
-from gradscope.autograd.node import NO_PARAMS, Inputs, Node
+from gradscope.autograd.node import NO_PARAMS, Inputs, Node, next_serial
 from gradscope.autograd.record import record
 from gradscope.autograd.tape import Interceptors, Pass, WriteGradient, conjugated
 from gradscope.backend import Array
-from gradscope.errors import AutogradError
+from gradscope.errors import AutogradError, GradscopeError
 from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM, surviving
 from gradscope.ops.registry import Op, Params
 from gradscope.ops.sources import IDENTITY, LEAF
@@ -41,7 +43,10 @@ def plan(root: Node, seed: Array, *, first_serial: int = 0) -> Pass:
 
 def plan_towards(root: Node, seed: Array, sources: Sequence[Node]) -> tuple[Pass, bool]:
     """A pass over the paths from `sources` to `root`, and whether anything else that needs a gradient feeds it."""
-    full = plan(root, seed, first_serial=min(map(_serial, sources)))
+    return _paths_from(sources, plan(root, seed, first_serial=min(map(_serial, sources))))
+
+
+def _paths_from(sources: Sequence[Node], full: Pass) -> tuple[Pass, bool]:
     on_path, fed_from_outside = set(sources), False
     order: list[Node] = []
     edges: list[Inputs] = []
@@ -54,13 +59,16 @@ def plan_towards(root: Node, seed: Array, sources: Sequence[Node]) -> tuple[Pass
             for parent in inputs:
                 if parent.needs_grad and parent not in on_path:
                     fed_from_outside = True
-    return Pass(root, seed, order[::-1], edges[::-1]), fed_from_outside
+    return Pass(full.root, full.seed, order[::-1], edges[::-1]), fed_from_outside
 
 
-def propagate(run: Pass, *, keep: bool, intercept: Interceptors | None = None, create_graph: bool = False) -> None:
+def propagate(
+    run: Pass, *, keep: bool, intercept: Interceptors | None = None, create_graph: bool = False, probing: bool = False
+) -> None:
     """Fill `run.gradients`: for every node if `keep`, otherwise for those where the pass ends.
 
-    With `create_graph` the rules run on Tensors, so the gradients can be differentiated in turn.
+    With `create_graph` the rules run on Tensors, so the gradients can be differentiated in turn. A `probing`
+    pass finds a curvature, and offers none of its own.
     """
     pending: dict[Any, Any] = dict.fromkeys(run.order)
     if run.order:
@@ -99,6 +107,8 @@ def propagate(run: Pass, *, keep: bool, intercept: Interceptors | None = None, c
             if op.caches:
                 params = {**params, "cache": None if create_graph else inputs.cache}  # type: ignore[attr-defined]
             if not rules:
+                if op.curved and not probing:
+                    params = {**params, "curvature": functools.partial(_curvature, run, intercept or {}, node)}
                 shares = _joint_shares(op, g, arguments[1], arguments[2:], params, [x in pending for x in inputs])
                 if keep and op.keeps_shares:
                     run.shares[node] = shares
@@ -120,6 +130,29 @@ def propagate(run: Pass, *, keep: bool, intercept: Interceptors | None = None, c
                     share = fit(share, like)
                 total = pending[parent]
                 pending[parent] = share if total is None else (total.array if type(total) is Buffer else total) + share
+
+
+def _curvature(run: Pass, intercept: Interceptors, node: Node, direction: Array) -> Array | None:
+    """How fast the gradient of `node` changes as its value moves in `direction`: a Hessian-vector product.
+
+    None if a rule on the way has no second derivative, or if the user's code or a clip has a say in the gradient.
+    """
+    first, _ = _paths_from([node], run)
+    if any(step.op.keeps_shares or step in intercept for step in first.order):
+        return None
+    first.seed = node_of(run.seed).value if isinstance(run.seed, Handle) else run.seed
+    start, unchanged = next_serial(), np.zeros_like(direction)
+    with untraced(), contextlib.suppress(GradscopeError):
+        propagate(first, keep=False, create_graph=True, probing=True)
+        if not isinstance(g := first.gradients[node], Handle):
+            return unchanged
+        # The older nodes may have been released, so their edges come from the pass.
+        second = plan(node_of(g), direction, first_serial=start)
+        second.order += first.order
+        second.edges += first.edges
+        propagate(second, keep=False, probing=True)
+        return second.gradients.get(node, unchanged)
+    return None
 
 
 def _buffer_for(node: Node, g: Any) -> Buffer:

@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from gradscope.ops.complex_parts import IMAG, REAL
 from gradscope.ops.diagonals import DIAG, DIAGONAL
 from gradscope.ops.operands import has_tensor
 from gradscope.ops.regions import ADD_AT, GETITEM, SETITEM, Region, Step
-from gradscope.ops.registry import Op, Params
+from gradscope.ops.registry import CONSTANT, Op, Params, implements
 from gradscope.ops.shapes import RESHAPE
 from gradscope.ops.sources import COPY, LEAF
 
@@ -112,6 +113,18 @@ def as_laid_out(handle: Handle) -> Array:
     root, view = base_of(handle)
     stored = node_of(root).stored
     return Region(..., False, view.steps()).view(stored) if view else stored
+
+
+def _sharing(function: Any, a: Any, b: Any, /, max_work: Any = None) -> bool:
+    """`np.shares_memory` or its kin. Tensors may hold one array between them and still be independent."""
+    if not isinstance(a, Handle) or not isinstance(b, Handle) or base_of(a)[0] is not base_of(b)[0]:
+        return False
+    return bool(function(as_laid_out(a), as_laid_out(b), max_work))
+
+
+for _function in (np.shares_memory, np.may_share_memory):
+    CONSTANT.add(_function)
+    implements(_function)(partial(_sharing, _function))
 
 
 def _unread_view(source: Handle, op: Op, params: Params, probe: Array) -> Any:

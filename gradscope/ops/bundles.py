@@ -38,9 +38,10 @@ FindRates: TypeAlias = Callable[[], Rates | None]
 
 def _part(bundle: Array, start: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
     part = bundle[..., start : start + math.prod(shape)].reshape(bundle.shape[:-1] + shape)
-    if part.dtype == dtype:
-        return part if part.ndim else part[()]
-    return cast(part if dtype.kind == "c" else part.real, dtype)[()]
+    if part.dtype != dtype:
+        part = cast(part if dtype.kind == "c" else part.real, dtype)
+    # NumPy's results are contiguous, which decides whether a later reshape is a view.
+    return (part if part.flags.c_contiguous else part.copy()) if part.ndim else part[()]
 
 
 def _part_rule(g: Array, out: Array, bundle: Array, start: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
@@ -77,7 +78,7 @@ class Bundle:
         spectrum: str | None = None,
     ) -> None:
         self._function, self._shapes, self._rule = linalg_checked(function), shapes, rule
-        self._op = define(name, self._forward, joint=self._backward)
+        self._op = define(name, self._forward, joint=self._backward, curved=spectrum is not None)
         self._kinds = list(kinds.values())
         self._spectrum = None if spectrum is None else list(kinds).index(spectrum)
         self._parts = [

@@ -9,6 +9,7 @@ import numpy as np
 from gradscope.backend import Array
 from gradscope.errors import ArgumentError, ArgumentTypeError
 from gradscope.ops.complex_parts import FROM_PARTS
+from gradscope.ops.creation import in_order
 from gradscope.ops.masking import MASK, is_complex, may_hold
 from gradscope.ops.operands import as_array, has_tensor
 from gradscope.ops.registry import UFUNCS, Rule, define, define_ufunc, implements
@@ -135,7 +136,7 @@ def _select(default: Array, *cases: Array) -> Array:
     result = np.result_type(default, *choices).type(default) if np.isscalar(default) else default
     for condition, choice in zip(reversed(conditions), reversed(choices), strict=True):
         result = np.where(condition, choice, result)
-    return result
+    return in_order(result, "C")
 
 
 def _select_rule(g: Array, out: Array, default: Array, *cases: Array, needs: Sequence[bool]) -> list[Array | None]:

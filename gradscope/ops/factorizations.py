@@ -28,7 +28,7 @@ from gradscope.ops.registry import define, implements
 
 def _cholesky_forward(a: Array, upper: bool) -> Array:
     # CuPy has no upper=.
-    return adjoint(np.linalg.cholesky(adjoint(a))) if upper and a.ndim > 1 else np.linalg.cholesky(a)
+    return adjoint(np.linalg.cholesky(adjoint(a))).copy() if upper and a.ndim > 1 else np.linalg.cholesky(a)
 
 
 def _cholesky_rule(g: Array, out: Array, a: Array, upper: bool) -> Array:

@@ -16,7 +16,8 @@ BINCOUNT = define("bincount", np.bincount, None, lambda g, out, x, weights, minl
 def _bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
     if weights is None:
         return np.bincount(on_host(x), minlength=minlength)
-    return BINCOUNT(as_array(x), as_array(weights), minlength=minlength)
+    x = as_array(x)
+    return BINCOUNT(x if x.size else cast(x, np.intp), as_array(weights), minlength=minlength)
 
 
 def _histogram_rule(g: Array, out: Array, a: Array, edges: Array, weights: Array) -> Array:

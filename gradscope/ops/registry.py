@@ -38,6 +38,8 @@ class Op:
     custom: bool = False
     # The joint rule runs the user's code, which a saved trace lacks, so traces keep what it returned.
     keeps_shares: bool = False
+    # The joint rule also gets `curvature(direction)`: how the output's gradient changes as the output moves, or None.
+    curved: bool = False
     differentiable: bool = field(init=False)
 
     def __post_init__(self) -> None:

@@ -134,6 +134,7 @@ VIEWS = {
     "add axes": lambda m, x: m.random.choice([np.atleast_2d, np.atleast_3d, lambda x: np.expand_dims(x, -1)])(x),
     "split": lambda m, x: m.random.choice(np.array_split(x, 2, m.axis(x))),
     "real": lambda m, x: x.real,
+    "imag": lambda m, x: x.imag if x.dtype.kind == "c" else None,
     "broadcast": lambda m, x: np.broadcast_to(x, (2, *x.shape)),
     "diagonal": lambda m, x: x.diagonal(m.random.randint(-1, 1)),
     "windows": lambda m, x: sliding_window_view(x, 2, m.axis(x)),

@@ -97,6 +97,38 @@ def test_a_view_that_is_read_late_keeps_its_own_scope():
     assert t.node(tail).scope == "inner"
 
 
+@pytest.mark.parametrize(
+    "refill",
+    [
+        lambda buffer, w: np.multiply(w, w, out=buffer),
+        lambda buffer, w: buffer.__setitem__(slice(None), w * w),
+        lambda buffer, w: (buffer.fill(0), buffer.__setitem__(0, w[0] * w[0]), buffer.__setitem__(1, w[1] * w[1])),
+    ],
+)
+def test_a_buffer_that_is_refilled_whole_serves_every_step(refill):
+    w = gs.tensor([1.0, 2.0], requires_grad=True)
+    buffer = np.zeros_like(w)
+    for _ in range(3):
+        w.zero_grad()
+        with gs.trace([w]) as t:
+            refill(buffer, w)
+            np.sum(buffer).backward()
+        assert w.grad.tolist() == (2 * w).tolist()
+        assert not gs.diagnose(t)
+        w.data += 1
+    buffer[0] = w[0]
+    with pytest.raises(gs.GradscopeError, match="detach"):
+        np.sum(buffer).backward()
+
+
+def test_shares_memory_says_whether_a_write_would_show():
+    x = gs.tensor(np.zeros(4), requires_grad=True) * 1
+    x[0] = 1
+    others = [x[1:], x[::2], x.detach(), x.copy(), np.zeros(4)]
+    assert [np.shares_memory(x[1::2], other) for other in others] == [True, False, False, False, False]
+    assert np.may_share_memory(x[1::2], x[::2])
+
+
 def test_a_failed_write_changes_nothing():
     x = gs.tensor([1.0, 2.0], requires_grad=True)
     y = x * 1

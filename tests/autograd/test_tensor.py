@@ -2,7 +2,6 @@ import logging
 import math
 
 import numpy as np
-import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_array_equal
@@ -48,7 +47,7 @@ def test_tensor_copies_its_data():
         (lambda w: special.logsumexp(w), TypeError, r"gs\.nn\.logsumexp"),
         (lambda w: np.r_[w, 1], TypeError, "np.hstack"),
         (lambda w: np.full_like(np.ones(2), w[0]), TypeError, r"np\.full\(shape, t, like=t\)"),
-        (lambda w: pd.DataFrame(np.eye(3)) @ w, TypeError, "to_numpy"),
+        (lambda w: pytest.importorskip("pandas").DataFrame(np.eye(3)) @ w, TypeError, "to_numpy"),
         (lambda w: sparse.csr_matrix(np.eye(3)) * w, TypeError, "sparse @ t"),
         (lambda w: sparse.csr_array(np.eye(2)) @ w, ValueError, "summed axes"),
         (lambda w: w.__iadd__(1), RuntimeError, "no_grad"),

@@ -132,3 +132,12 @@ def test_factorization_runs_once_and_names_its_results():
         factors = linalg.svd(gs.tensor(PAIRED, requires_grad=True))
     assert factors._fields == linalg.svd(PAIRED)._fields
     assert [node.op.name for node in t.recording.nodes] == ["leaf", "svd", "svd.U", "svd.S", "svd.Vh"]
+
+
+@pytest.mark.parametrize(
+    "fn", [lambda a: linalg.qr(a).R, lambda a: linalg.eigh(a).eigenvalues, lambda a: linalg.cholesky(a, upper=True)]
+)
+def test_a_write_through_a_flattened_result_reaches_it(fn):
+    result = fn(gs.tensor([PAIRED, PAIRED], requires_grad=True))
+    result.reshape(-1)[0] = 7
+    assert result.item(0) == 7

@@ -51,6 +51,7 @@ SAMPLES = [
     sample("unwrap discont", lambda p, limit: np.unwrap(p * 9, 4 + limit), (4,), ()),
     sample("digamma complex", special.digamma, complex_normal(4) * 3),
     sample("sparse times a vector", lambda x: sparse.csr_matrix(SPARSE) @ x, (3,)),
+    sample("matrix times sparse", lambda x: x @ sparse.coo_matrix(SPARSE), (4, 2)),
     sample("sparse row times a vector", lambda x: sparse.csr_array(SPARSE[:1]) @ x, (3,)),
     sample("sparse times a matrix", lambda x: sparse.csc_array(SPARSE).dot(x), complex_normal((3, 2))),
 ]
