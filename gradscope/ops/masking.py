@@ -9,13 +9,13 @@ from gradscope.ops.registry import Op, define
 from gradscope.ops.sources import cast
 
 _SAME_WIDTH_INTEGER = {np.dtype(f"f{width}"): np.dtype(f"i{width}") for width in (2, 4, 8)}
-# From this many elements, widening a mask first beats the buffered cast inside a product.
-_MANY = 32_768
+# Below the first size `where` is quickest. From the second, widening a mask beats the buffered cast inside a product.
+_FEW, _MANY = 512, 32_768
 
 
 def _mask(x: Array, keep: Array) -> Array:
     integer = _SAME_WIDTH_INTEGER.get(x.dtype)
-    if integer is None or type(x) is not np.ndarray:
+    if integer is None or type(x) is not np.ndarray or (x.size < _FEW and getattr(keep, "size", 1) < _FEW):
         return np.where(keep, x, 0)
     # Multiplying the bits is exact even for inf and NaN, and several times faster than `where`, which branches.
     if x.size < _MANY or type(keep) is not np.ndarray or keep.shape != x.shape:

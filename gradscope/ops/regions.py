@@ -56,6 +56,9 @@ class Region(NamedTuple):
             array[self.index] += value
 
     def _edit(self, array: Array, change: Callable[[Array], None]) -> None:
+        if not self.steps:
+            change(array)
+            return
         views = [array]
         for op, params in self.steps:
             views.append(op.forward(views[-1], **params))
