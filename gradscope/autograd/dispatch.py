@@ -21,6 +21,7 @@ from gradscope.errors import ArgumentError, UnsupportedError
 from gradscope.ops import ufunc_keywords
 from gradscope.ops.operands import as_array, has_tensor
 from gradscope.ops.registry import CONSTANT, CREATORS, FUNCTIONS, UFUNCS
+from gradscope.ops.sources import cast
 
 _TORCH_KEYWORDS = {"dim": "axis", "dims": "axes", "keepdim": "keepdims", "unbiased": "ddof"}
 _UFUNC_KEYWORDS = {"order", "subok", *ufunc_keywords.LOOP_KEYWORDS, *ufunc_keywords.AXIS_KEYWORDS}
@@ -159,11 +160,12 @@ def call_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], 
         return result
     if np.shape(result) != out.shape:
         raise ArgumentError(f"out= has shape {out.shape}, and the result of {_name(function)} has {np.shape(result)}.")
+    operands = [args, *kwargs.values()]
     if "where" in kwargs and (function is np.clip or (isinstance(function, tuple) and function[1] == "outer")):
         # As in a ufunc, and unlike in a reduction, the mask says which elements of `out` to write.
         mask = _mask(kwargs["where"], out.shape)
-        return _deliver_chosen(out, mask, result[mask], args)
-    return _deliver(out, result, args, kwargs.get("casting", "same_kind"))
+        return _deliver_chosen(out, mask, result[mask], operands)
+    return _deliver(out, result, operands, kwargs.get("casting", "same_kind"))
 
 
 def call_ufunc(ufunc: Any, method: str, operands: tuple[Any, ...], kwargs: dict[str, Any], like: Handle) -> Any:
@@ -227,6 +229,7 @@ def _at(ufunc: Any, target: Any, index: Any, *operands: Any) -> None:
     elif ufunc is np.add:
         write(target, index, operands[0], add=True)
     elif ufunc is np.subtract:
-        write(target, index, -as_array(operands[0]), add=True)
+        values = as_array(operands[0])
+        write(target, index, -cast(values, np.promote_types(values.dtype, target._node.dtype)), add=True)
     else:
         call_function((ufunc, "at"), (target, index, *operands), {}, target)

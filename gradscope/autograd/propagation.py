@@ -13,7 +13,7 @@ from gradscope.autograd.fitting import fit
 from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.mode import changed_mode, untraced
 from gradscope.autograd.node import NO_PARAMS, Inputs, Node, next_serial
-from gradscope.autograd.record import record
+from gradscope.autograd.record import record, source_node
 from gradscope.autograd.tape import Interceptors, Pass, WriteGradient, conjugated
 from gradscope.backend import Array
 from gradscope.errors import AutogradError, GradscopeError
@@ -138,9 +138,10 @@ def _curvature(run: Pass, intercept: Interceptors, node: Node, direction: Array)
     None if a rule on the way has no second derivative, or if the user's code or a clip has a say in the gradient.
     """
     first, _ = _paths_from([node], run)
-    if any(step.op.keeps_shares or step in intercept for step in first.order):
+    if any(step.op.custom or step in intercept for step in first.order):
         return None
-    first.seed = node_of(run.seed).value if isinstance(run.seed, Handle) else run.seed
+    # As a tensor, the seed makes a hook refuse and not run a second time.
+    first.seed = wrap(source_node(LEAF, node_of(run.seed).value if isinstance(run.seed, Handle) else run.seed))
     start, unchanged = next_serial(), np.zeros_like(direction)
     with untraced(), contextlib.suppress(GradscopeError):
         propagate(first, keep=False, create_graph=True, probing=True)

@@ -76,6 +76,7 @@ CUTS = {
     "full": lambda t: np.full(3, t[0]),
     "in place": lambda t: np.zeros(3).__iadd__(t),
     "out": lambda t: np.exp(t, out=np.zeros(3)),
+    "out, all by keyword": lambda t: np.cumsum(a=t, out=np.zeros(3)),
     "add.at": lambda t: np.add.at(np.zeros(3), [0, 1, 2], t),
     "dot method": lambda t: np.ones(3).dot(t),
     "vectorize": np.vectorize(math.sin),

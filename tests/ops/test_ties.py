@@ -87,6 +87,16 @@ def test_a_custom_op_hides_the_slope_and_runs_once():
     assert len(calls) == 1
 
 
+def test_a_watch_leaves_the_gradient_alone_and_its_hook_runs_once():
+    def loss(a, hook):
+        return gs.watch(by_eigh(np.sqrt, a), "root", hook=hook)[1, 0]
+
+    calls = []
+    np.testing.assert_allclose(gs.grad(loss)(np.eye(2), None), [[0, 0], [0.5, 0]])
+    assert np.isnan(gs.grad(loss)(np.eye(2), calls.append)).any()
+    assert len(calls) == 1
+
+
 def test_the_extra_passes_leave_no_mark_on_a_trace():
     counts = []
     for diagonal in ([1.0, 1.0], [1.0, 2.0]):

@@ -51,5 +51,6 @@ SAMPLES = [
     sample("multiply.at rows", applying_at(np.multiply, np.array([1, 1])), X, (5,)),
     sample("maximum.at mask", applying_at(np.maximum, np.s_[:, MASK]), X, uniform(3, 0.6, 1.6, seed=3)),
     sample("multiply.at 0-d", lambda x, y: applying_at(np.multiply, 1)(x, y), (3,), ()),
+    sample("subtract.at unsigned", lambda x: applying_at(np.subtract, [0, 0])(x, np.uint8([1, 2])), (2,)),
     sample("sin.at", applying_at(np.sin, [1, 1, 2]), (4,)),
 ]
