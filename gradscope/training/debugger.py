@@ -7,10 +7,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from types import FrameType
 from typing import Any, Self
 
 from gradscope import display
 from gradscope.autograd.callstack import user_frame
+from gradscope.autograd.mode import MODE
 from gradscope.clipping.clipper import PASS_NON_FINITE, GradientClipper
 from gradscope.clipping.results import ClippingResults, ClippingStats
 from gradscope.clipping.strategies import Strategy
@@ -22,6 +24,7 @@ from gradscope.training.breakpoints import Breakpoint
 from gradscope.training.findings import FindingLog, GradientError, RunFindings
 from gradscope.training.history import History, HistoryState
 from gradscope.training.observation import Observation, Place
+from gradscope.training.opening import Opening
 from gradscope.training.recorded import observe_arrays
 from gradscope.training.recorder import Recorder
 from gradscope.training.runner import Run
@@ -96,6 +99,7 @@ class GradientDebugger:
             History(), FindingLog(), KeptTraces(checked_count("keep_traces", keep_traces), budget)
         )
         self._in_step = threading.Lock()
+        self._opening: Opening | None = None
 
     @property
     def steps(self) -> int:
@@ -166,38 +170,56 @@ class GradientDebugger:
         self.breakpoints.append(breakpoint_)
         return breakpoint_
 
-    @contextlib.contextmanager
-    def _one_step(self) -> Iterator[Step]:
+    def _close_abandoned_step(self, caller: FrameType) -> None:
+        if self._in_step.locked() and (opening := self._opening):
+            opening.close_if_left(caller)
+
+    def _turn(self) -> contextlib.AbstractContextManager[Any]:
+        """The lock that a step holds, which must be free."""
         run = self.current_run
         if self._in_step.locked() or (run and run.is_active and run.thread is not threading.current_thread()):
             raise TraceError(
                 "This debugger is already in a step or a run. Steps do not nest, and the function given to run() "
                 "needs no step() of its own. To end a run, call debugger.current_run.stop() and .wait()."
             )
-        with self._in_step:
-            yield Step(self.steps)
+        return self._in_step
 
-    @contextlib.contextmanager
-    def step(self) -> Iterator[Step]:
+    def step(self) -> contextlib.AbstractContextManager[Step]:
         """Trace the forward and backward pass in a `with` block; then record, check and clip its gradients.
 
         Update the parameters after the block. One that raises is not counted.
         """
-        with self._one_step() as step:
-            trace = TracerContext(self._observer.before_step(), node_clips=self.node_clips)
-            token = PASS_NON_FINITE.set(True)
+        caller, manager = sys._getframe(1), self._traced_step()
+        self._close_abandoned_step(caller)
+        if not self._in_step.locked():
+            self._opening = Opening(manager, caller)
+        return manager
+
+    @contextlib.contextmanager
+    def _traced_step(self) -> Iterator[Step]:
+        with self._turn():
+            if self._on_nonfinite == "raise" and self.history and self.history[-1].failed:
+                # They were left to be looked at, and would spoil every gradient that is added to them.
+                self._observer.clear_gradients()
+            step, trace = Step(self.steps), TracerContext(self._observer.before_step(), node_clips=self.node_clips)
+            mode, was_passing = MODE.get(), PASS_NON_FINITE.get()
             try:
-                with trace:
-                    yield step
+                try:
+                    PASS_NON_FINITE.set(True)
+                    with trace:
+                        yield step
+                finally:
+                    # The trace restores the mode too, unless an interrupt lands just as it begins to.
+                    MODE.set(mode)
+                    PASS_NON_FINITE.set(was_passing)
+                    self._opening = None
+                self._finish(step, self._observer.observe(trace), self.clipper)
             except MemoryError as error:
                 error.add_note(
                     f"The debugger was also keeping the traces of {len(self.traces):,} earlier step(s). "
                     "Lower its keep_traces or memory_budget; keep_traces=0 keeps only a failure's."
                 )
                 raise
-            finally:
-                PASS_NON_FINITE.reset(token)
-            self._finish(step, self._observer.observe(trace), self.clipper)
 
     def record(self, grads: Any, *, loss: Any = None, weights: Any = None) -> Step:
         """Make a step from a dict of plain arrays: hand-written backprop, or another framework's gradients.
@@ -207,8 +229,8 @@ class GradientDebugger:
         """
         if any(breakpoint_.test for breakpoint_ in self.breakpoints):
             raise ArgumentError("break_when(test=...) needs a trace, and record() makes none. Break on a norm or kind.")
-        with self._one_step() as step:
-            caller, clipper = user_frame(sys._getframe()), self.clipper
+        with self._turn():
+            step, caller, clipper = Step(self.steps), user_frame(sys._getframe()), self.clipper
             observation = observe_arrays(
                 grads,
                 loss,
@@ -270,7 +292,8 @@ class GradientDebugger:
             if hasattr(optimizer, "zero_grad"):
                 optimizer.zero_grad()
 
-        with self._one_step():
+        self._close_abandoned_step(sys._getframe(1))
+        with self._turn():
             run = self.current_run = Run(train_step, checked_count("steps", steps), self._notify)
         run.thread.start()
         return run

@@ -32,7 +32,7 @@ def _non_finite_alert(observation: Observation, step: int) -> Alert:
     """What can be said of a non-finite gradient or loss with no help from a trace."""
     fix = "check that step's inputs, and the learning rate. To find the line, run it on tensors under gs.trace."
     if observation.trace is not None:
-        fix = "look for what wrote to .grad, and clear it after a failed step: it adds up until zero_grad()."
+        fix = "look for what wrote to .grad, or left it from an earlier step: it adds up until zero_grad()."
     for kind, test, word in (("nan_gradient", np.isnan, "NaN"), ("inf_gradient", np.isinf, "infinite")):
         for reading in observation.parameters:
             if reading.gradient is not None and (bad := int(np.count_nonzero(test(reading.gradient)))):

@@ -121,6 +121,9 @@ class History(Sequence[StepRecord]):
     def __iter__(self) -> Iterator[StepRecord]:
         return iter(self._records[:])
 
+    def __reversed__(self) -> Iterator[StepRecord]:
+        return reversed(self._records[:])
+
     @property
     def steps(self) -> int:
         """How many steps the run has made, kept or not."""

@@ -66,12 +66,13 @@ class Spikes:
         if self._streak < self.LONGEST and self._is_spike(norm, recent):
             self._streak += 1
             usual, largest = statistics.median(recent[-self.CALM :]), now.largest().name
+            advice = "" if now.record.clipped else " Clipping with gs.ZClip() limits the harm."
             yield Alert(
                 "spike",
                 now.record.step,
                 f"The global gradient norm jumped from about {number(usual)} to {number(norm)}, a factor of "
                 f"{number(norm / usual)}. The largest part is in {largest}.",
-                "look at that step's batch for outliers or wrong labels. Clipping with gs.ZClip() limits the harm.",
+                f"look at that step's batch for outliers or wrong labels.{advice}",
                 largest,
             )
             return

@@ -121,19 +121,25 @@ class Frozen:
 class CutOff:
     """Parameters that backward has not reached for many steps. Sitting out some, as a GAN's halves do, is fine."""
 
-    PATIENCE = 20
+    # In steps, and in multiples of the longest absence that a parameter has come back from.
+    PATIENCE, PATIENCE_IN_ABSENCES = 20, 4
 
     def __init__(self) -> None:
         self._since: dict[str, int] = {}
+        self._patience: dict[str, int] = {}
 
     def __call__(self, now: Moment) -> Iterator[Alert]:
         step, missing = now.record.step, [r for r in now.observation.parameters if r.gradient is None]
+        for name in self._since.keys() & now.norms:
+            absence = step - self._since[name]
+            self._patience[name] = max(self._patience.get(name, self.PATIENCE), self.PATIENCE_IN_ABSENCES * absence)
         self._since = {reading.name: self._since.get(reading.name, step) for reading in missing}
-        if lost := [reading for reading in missing if step - self._since[reading.name] + 1 >= self.PATIENCE]:
+        if lost := [r for r in missing if step - self._since[r.name] + 1 >= self._patience.get(r.name, self.PATIENCE)]:
+            since = self._since[lost[0].name]
             yield Alert(
                 "disconnected",
-                self._since[lost[0].name],
-                f"No gradient has reached {_listed([reading.name for reading in lost])} for {self.PATIENCE} steps.",
+                since,
+                f"No gradient has reached {_listed([reading.name for reading in lost])} for {step - since + 1} steps.",
                 "look for a .detach(), or a branch that is no longer taken. To freeze a parameter on purpose, set "
                 "requires_grad = False.",
                 lost[0].name,
@@ -148,11 +154,13 @@ class NotZeroed:
 
     def __init__(self) -> None:
         self._times, self._since = 0, -1
+        self._suspect: str | None = None
 
     def __call__(self, now: Moment) -> Iterator[Alert]:
-        if (name := now.observation.accumulated) is None:
-            self._times = 0
-        elif now.moved.get(name):
+        # A GAN's halves each take a stray gradient in turn, and clear it before it is used.
+        if (name := now.observation.accumulated) != self._suspect:
+            self._suspect, self._times = name, 0
+        if name is not None and now.moved.get(name):
             self._since = self._since if self._times else now.record.step
             self._times += 1
         if self._times >= self.PATIENCE:

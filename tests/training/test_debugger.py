@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gradscope as gs
+from gradscope.autograd.mode import MODE
 from gradscope.training import examiner
 
 
@@ -64,6 +65,13 @@ def test_a_non_finite_gradient_stops_the_loop_before_the_update(net):
     net.train(debugger, 5)
     assert error.trace is debugger.first_failure is debugger.trace_at(3)
     assert list(debugger.traces) == [3, 7, 8]
+
+
+def test_a_loop_can_be_run_again_after_its_failure(net, debugger):
+    with pytest.raises(gs.GradientError):
+        net.train(debugger, 1, lambda step: np.nan)
+    assert np.isnan(gs.to_numpy(net.params["W2"].grad)).any()
+    assert [record.failed for record in net.train(debugger, 2).history] == [True, False, False]
 
 
 def test_a_skipped_step_changes_no_weight_and_no_optimizer_state():
@@ -125,6 +133,18 @@ def test_an_interrupted_diagnosis_keeps_the_step(net, debugger, monkeypatch, sca
     assert (debugger.first_failure is None) == (scale == 1)
     net.update(leave_out=net.params)
     assert [record.step for record in net.train(debugger, 2).history] == [0, 1, 2]
+
+
+def test_a_step_whose_exit_was_lost_to_an_interrupt_is_closed_by_the_next(net, debugger):
+    def never_closed():
+        (manager := debugger.step()).__enter__()
+        net.backward()
+        return manager
+
+    _kept_by_the_traceback = never_closed()
+    net.update(leave_out=net.params)
+    assert net.train(debugger, 2).steps == 2
+    assert not MODE.get().tapes
 
 
 def test_misuse_of_a_step_is_explained(net):

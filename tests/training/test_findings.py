@@ -182,6 +182,18 @@ def test_gradients_that_are_never_zeroed(net):
     assert finding.steps == list(range(1, 40))
 
 
+def test_two_players_that_each_clear_their_own_gradients_are_fine():
+    players = [gs.tensor([1.0, 2.0], requires_grad=True) for _ in range(2)]
+    debugger = gs.GradientDebugger(players)
+    for step in range(20):
+        player = players[step % 2]
+        player.zero_grad()
+        with debugger.step():
+            np.sum((-1) ** step * players[0] * players[1]).backward()
+        player.data -= 0.01 * player.grad
+    assert debugger.findings == []
+
+
 @pytest.mark.parametrize("zero_inside", [True, False])
 def test_accumulating_and_zeroing_inside_the_step_are_fine(net, zero_inside):
     debugger = gs.GradientDebugger(net.params)
@@ -195,7 +207,10 @@ def test_accumulating_and_zeroing_inside_the_step_are_fine(net, zero_inside):
     assert debugger.findings == []
 
 
-@pytest.mark.parametrize(("used", "is_cut"), [(lambda step: step % 2, False), (lambda step: step < 5, True)])
+@pytest.mark.parametrize(
+    ("used", "is_cut"),
+    [(lambda step: step % 2, False), (lambda step: step in (0, 8), False), (lambda step: step < 5, True)],
+)
 def test_a_parameter_that_sits_out_some_steps_is_fine_and_one_cut_off_is_not(used, is_cut):
     a, b = (gs.tensor(np.ones(3), requires_grad=True) for _ in range(2))
     debugger = gs.GradientDebugger({"a": a, "b": b})
