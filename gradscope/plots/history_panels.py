@@ -235,7 +235,8 @@ class HistogramPanel(_Panel):
     def show(self, history: History, name: str | None = None, until: int | None = None) -> None:
         names = history.names()
         name = name or next(iter(names), None)
-        last = history.steps - 1 if until is None else until
+        latest = next((record.step for record in reversed(history) if not record.failed), history.steps - 1)
+        last = latest if until is None else until
         steps = np.linspace(0, last, _RIDGES).round().astype(int).tolist() if name and last >= 0 else []
         found = {
             record.step: histogram_of(entry)

@@ -26,6 +26,7 @@ from gradscope.widgets.theme import ThemeProbe
 
 # Faster updates make the Jupyter server drop messages.
 _SHORTEST_INTERVAL = 0.25
+_LONGEST_INTERVAL = 10
 # The share of a running loop's time that may go to drawing.
 _DRAWING_SHARE = 0.06
 _STILL_WIDTH = 960
@@ -152,7 +153,7 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
             self.series.value = chosen or names[0]
 
     def _draw(self, debugger: GradientDebugger) -> None:
-        started, is_busy = time.thread_time(), self._status in _BUSY
+        started, is_busy = time.monotonic(), self._status in _BUSY
         look = max(self._probe.width, 320), str(self._probe.name)
         choices = self.measure.value, self.series.value, self.step_picker.step
         if (wanted := (debugger.steps, look, choices, is_busy)) != self._drawn:
@@ -167,8 +168,9 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
             for output in self._stills:
                 output.update(**still)
         is_in_step = is_busy or self._timer is threading.current_thread()
-        rest = (time.thread_time() - started) / _DRAWING_SHARE if is_in_step else _SHORTEST_INTERVAL
-        self._picture_due = time.monotonic() + rest
+        # By the clock, so that on a busy machine the drawing gives way as the training does.
+        rest = (time.monotonic() - started) / _DRAWING_SHARE if is_in_step else _SHORTEST_INTERVAL
+        self._picture_due = time.monotonic() + min(rest, _LONGEST_INTERVAL)
 
     def _ipython_display_(self) -> None:
         """The widget, and then a picture that it hides. A saved notebook shows that in its place."""
