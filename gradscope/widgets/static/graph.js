@@ -45,8 +45,6 @@ class Graph {
       toolButton("Fit", "M-5-2v-3h3M2-5h3v3M5 2v3h-3M-2 5h-3v-3", () => this.viewport.fit()),
     ];
     element.classList.add("gs-graph");
-    // Without this, JupyterLab takes the arrow keys and letters as its own shortcuts.
-    element.dataset.lmSuppressShortcuts = "true";
     element.append(
       html("div", { class: "gs-toolbar" }, this.search.element, tools),
       this.box,

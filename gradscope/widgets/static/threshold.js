@@ -18,13 +18,15 @@ export function thresholdPane(element, send) {
   element.classList.add("gs-threshold");
   element.append(title, strategy, setting, slider, typed, off);
   slider.addEventListener("input", () => choose(spelled(10 ** slider.valueAsNumber)));
-  typed.addEventListener("change", () => choose(typed.value.trim() || null));
 
   let data;
   let asked = 0;
   let typing = false;
   typed.addEventListener("input", () => (typing = true));
-  typed.addEventListener("blur", () => (typing = false));
+  // In a notebook, Enter makes no change event.
+  const finishTyping = () => typing && choose(typed.value.trim() || null);
+  typed.addEventListener("keydown", (event) => event.key === "Enter" && finishTyping());
+  typed.addEventListener("blur", finishTyping);
 
   /** With no value, the slider rests at the top. */
   function display(value) {

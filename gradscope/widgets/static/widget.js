@@ -9,6 +9,8 @@ function render({ model, el }) {
     model.save_changes();
   }
 
+  // Without this, JupyterLab takes Enter, the arrow keys and letters as its own shortcuts.
+  el.dataset.lmSuppressShortcuts = "true";
   const pane = PANES[model.get("kind")](el, send);
   const whenKnown = (trait, use) => () => model.get("data") && model.get(trait) && use(model.get(trait));
   const mark = whenKnown("marks", (marks) => pane.mark(marks));
