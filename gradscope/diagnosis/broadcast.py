@@ -100,6 +100,8 @@ def _report_outer(ev: Evidence, group: list[int], paired_with_itself: set[int]) 
     a, b = [j for j in ev.operands[i] if j >= 0][-2:]
     if {_origin(ev, a), _origin(ev, b)} & paired_with_itself:
         return
+    if any(ev.ops[j] == "reshape" and ev.site(j)[:2] == ev.site(i)[:2] for j in (a, b)):
+        return  # The call itself added the axis, as np.subtract.outer does.
     first, second = ev.nodes[a].shape, ev.nodes[b].shape
     # An axis added on this very line, or a row set against a column, may be meant: only plain errors count then.
     added = sum(bool(_NEW_AXIS.search(text)) and text.count("@") == 0 for text in ev.recording.source(i).operands)

@@ -45,8 +45,8 @@ def _stuck_share(ev: Evidence, i: int, j: int) -> float:
         # The input lies beyond the bound, so the result is free to move to the other side.
         moves = [np.where(out == x, 1, out - x)]
     else:
-        starved = [k for k in ev.parents(i) if not ev.norm[k]]
-        runs = [Rerun(ev, {k: ev.value(k) + sign * (1 + abs(ev.value(k))) for k in starved}, [i]) for sign in (1, -1)]
+        starved = {k: ev.nodes[k].value for k in ev.parents(i) if not ev.norm[k]}
+        runs = [Rerun(ev, {k: v + sign * (1 + abs(v)) for k, v in starved.items()}, [i]) for sign in (1, -1)]
         moves = [run.value(i) - out for run in runs]
     if not any(move.any() for move in moves):
         return math.nan

@@ -5,18 +5,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from gradscope.backend import to_host
+from gradscope.backend import Array, to_host
 from gradscope.diagnosis.evidence import Evidence
 from gradscope.diagnosis.families import EXPONENTIALS, LAYERS, LINEAR, SUMS
 from gradscope.diagnosis.paths import Routes, Stretch, compounding, is_undone, may_compound, multipliers
 from gradscope.diagnosis.reasons import Spot, is_elementwise
-from gradscope.diagnosis.rerun import Rerun
+from gradscope.diagnosis.rerun import Rerun, widened
 from gradscope.display import count, number
 
 _DECADES = 3.5
 _SINGLE_GAIN = 1e4
 _TOWERING = 1e5
 _ORDINARY_CONDITION = 1e3
+# A change of a value by its own size may move the loss by this many times its size.
+_ORDINARY_LEVERAGE = 30
 
 
 def _has_target(ev: Evidence, i: int, after: set[int]) -> bool:
@@ -40,20 +42,29 @@ def _loss_expects_growth(ev: Evidence, calls: list[int]) -> bool:
     return bool(stilled) and abs(ev.loss) < 10 * abs(Rerun(ev, stilled).loss)
 
 
-def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> None:
+def _is_harmless(ev: Evidence, route: list[int], stretch: Stretch, growth: float) -> bool:
+    """Whether a gain is as the problem asks, or is lost again. The values grow by 10**growth meanwhile."""
     first, last = stretch.nodes[0], stretch.nodes[-1]
-    growth = math.log10(ev.sizes["rms"][last] / ev.sizes["rms"][first]) if ev.sizes["rms"][[first, last]].all() else 0
     if stretch.decades - growth < _DECADES - 1:
         sites = set(map(ev.site, stretch.nodes))
         states = [i for i in range(first, len(ev.nodes)) if ev.site(i) in sites]
         if _is_tamed(ev, route[route.index(last) :], growth) or _loss_expects_growth(ev, states):
-            return
+            return True
+    ordinary = _ORDINARY_LEVERAGE * abs(ev.loss)
+    if growth < 1 and 0 < ev.norm[first] * ev.sizes["norm"][[first, last]].max() < ordinary:
+        return True  # It grows only from next to nothing.
     if ev.norm[route[1]] < ev.norm[first] * 10 ** (-stretch.decades / 2) and route.index(first) > 12:
-        return  # It dies down again before it reaches the parameter.
-    if ev.norm[route[0]] < ev.norm[first] * 10 ** (1 - stretch.decades) and 0 < _leverage(ev, route[0]) < 30 * abs(
-        ev.loss
-    ):
-        return  # The parameter was scaled down to allow for it, as in scaling and squaring.
+        return True  # It dies down again before it reaches the parameter.
+    # The parameter may have been scaled down to allow for it, as in scaling and squaring.
+    allowed_for = ev.norm[route[0]] < ev.norm[first] * 10 ** (1 - stretch.decades)
+    return bool(allowed_for and 0 < _leverage(ev, route[0]) < ordinary)
+
+
+def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> None:
+    first, last = stretch.nodes[0], stretch.nodes[-1]
+    growth = math.log10(ev.sizes["rms"][last] / ev.sizes["rms"][first]) if ev.sizes["rms"][[first, last]].all() else 0
+    if _is_harmless(ev, route, stretch, growth):
+        return
     calls = multipliers(ev, stretch)
     params = route[:1] + [p for p in ev.parameters_behind([first]) if p != route[0]]
     message = (
@@ -123,6 +134,14 @@ def _is_high_power(ev: Evidence, i: int) -> bool:
     return ev.ops[i] in ("power", "float_power") and bool(np.max(abs(ev.arguments(i)[1])) > 4)
 
 
+def _condition(matrices: Array) -> float:
+    """The worst condition number, once the units of rows and columns are taken out."""
+    a = widened(to_host(matrices))
+    for _ in range(4):
+        a = a / np.sqrt(abs(a).max(-1, keepdims=True)) / np.sqrt(abs(a).max(-2, keepdims=True))
+    return float(np.max(np.linalg.cond(a, 1).real))
+
+
 def _excess(ev: Evidence, i: int) -> float:
     """How far the largest result of a steep op towers over what is normal for it."""
     peak, op = float(ev.sizes["max_abs"][i]), ev.ops[i]
@@ -132,7 +151,10 @@ def _excess(ev: Evidence, i: int) -> float:
         return peak / max(float(ev.sizes["max_abs"][ev.operands[i][0]]), 1.0)
     if op in ("solve", "inv"):
         matrix, right = ev.sizes["max_abs"][ev.operands[i][0]], ev.sizes["max_abs"][ev.operands[i][-1]]
-        return float(peak * matrix / (right if op == "solve" else 1) / _ORDINARY_CONDITION)
+        excess = float(peak * matrix / (right if op == "solve" else 1) / _ORDINARY_CONDITION)
+        return (
+            min(excess, _condition(ev.arguments(i)[0]) / _ORDINARY_CONDITION) if _TOWERING <= excess < math.inf else 0
+        )
     if op == "matrix_power":
         return peak / max(float(ev.sizes["max_abs"][ev.operands[i][0]]), 1.0)
     divisor = ev.operands[i][-1]
@@ -150,7 +172,8 @@ def _find_towering(ev: Evidence) -> None:
         if i in ev.symptoms or not ev.norm[i] or not ev.sizes["finite"][i] or (excess := _excess(ev, i)) < _TOWERING:
             continue
         for route in Routes(ev).from_parameters([i]):
-            owns_the_loss = float(abs(ev.gradient(i) * ev.value(i)).max()) > 0.1 * abs(ev.loss)
+            towers = abs(ev.value(i)) > ev.sizes["max_abs"][i] / excess**0.5
+            owns_the_loss = float((abs(ev.gradient(i) * ev.value(i)) * towers).max()) > 0.1 * abs(ev.loss)
             if owns_the_loss and not _is_tamed(ev, route, math.log10(excess)) and (params := ev.parameters_behind([i])):
                 _report_single(ev, [max(params, key=lambda p: ev.norm[p]), *route], ev.parents(i)[-1], i, excess)
 

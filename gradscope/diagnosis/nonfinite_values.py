@@ -193,7 +193,7 @@ def find(ev: Evidence) -> None:
 def note_harmless(ev: Evidence) -> None:
     finite = ev.sizes["finite"]
     born = [i for i in np.flatnonzero(~finite).tolist() if all(j < 0 or finite[j] for j in ev.operands[i])]
-    for group in ev.by_site(i for i in born if i not in ev.symptoms):
+    for group in ev.by_site(i for i in born if i not in ev.symptoms and ev.nodes[i].op is not GETITEM):
         value = to_host(ev.value(group[0]))
         spot = Spot(ev, group[0], bad(value))
         result = value[spot.index]

@@ -94,7 +94,8 @@ def compounding(ev: Evidence, route: list[int], sign: int) -> Stretch | None:
     for position, i in enumerate(route):
         if ev.norm[i] > 0 and ev.operands[i]:
             repeats[ev.site(i)].append(position)
-    if max(map(len, repeats.values()), default=0) <= _FEWEST_STEPS:
+    looped = max(map(len, repeats.values()), default=0) > _FEWEST_STEPS
+    if not looped:
         # The layers may be written out, each on a line of its own.
         positions = sorted(position for site in repeats.values() for position in site)
         repeats = defaultdict(list)
@@ -106,7 +107,9 @@ def compounding(ev: Evidence, route: list[int], sign: int) -> Stretch | None:
         levels = sign * np.log10(ev.norm[[route[position] for position in positions]])
         end = int((np.maximum.accumulate(levels) - levels).argmax())
         start = int(levels[: end + 1].argmax())
-        if end - start >= _FEWEST_STEPS and not _is_polynomial(levels[start : end + 1]):
+        # In a table that is filled cell by cell, the gradient dips and recovers with no effect on the whole.
+        lasts = not looped or levels[0] - levels[-1] > (levels[start] - levels[end]) / 2
+        if end - start >= _FEWEST_STEPS and lasts and not _is_polynomial(levels[start : end + 1]):
             gains = np.sort(-np.diff(levels[start : end + 1]))
             decades = float(gains[:-1].sum() + min(gains[-1], 2 * gains[-2]))
             found.append(Stretch(route[positions[start] : positions[end] + 1], end - start, sign * decades))
@@ -114,7 +117,7 @@ def compounding(ev: Evidence, route: list[int], sign: int) -> Stretch | None:
     if best is None:
         return None
     # An op may run several times in each turn of the loop, so the steps are counted by one that runs least.
-    alike = [stretch for stretch in found if len(stretch.nodes) > 0.8 * len(best.nodes)]
+    alike = [stretch for stretch in found if 0.8 < len(stretch.nodes) / len(best.nodes) < 1.25]
     turn = max(len(stretch.nodes) / stretch.steps for stretch in alike)
     return best._replace(steps=round(len(best.nodes) / turn))
 
@@ -132,7 +135,9 @@ def multipliers(ev: Evidence, stretch: Stretch) -> list[int]:
     calls = defaultdict(list)
     for j, i in pairwise(stretch.nodes):
         if ev.norm[i] and ev.norm[j]:
-            sites[ev.site(i)] += math.copysign(1, stretch.decades) * (math.log(ev.norm[j]) - math.log(ev.norm[i]))
+            # A mean divides each element's gradient by the count, of which the norm shows only the root.
+            sizes = ev.flow["rms"] if ev.ops[i] == "mean" else ev.norm
+            sites[ev.site(i)] += math.copysign(1, stretch.decades) * float(np.log(sizes[j]) - np.log(sizes[i]))
             calls[ev.site(i)].append(i)
     line_of = {site: str(ev.recording.source(nodes[0])) for site, nodes in calls.items()}
     lines: dict[str, float] = defaultdict(float)

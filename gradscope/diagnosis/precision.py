@@ -1,5 +1,6 @@
 """Results that rounding has spoiled, found by running the same graph again in float64."""
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from gradscope import stats
 from gradscope.autograd.propagation import propagate
 from gradscope.autograd.tape import Pass
-from gradscope.backend import Array, same_bits
+from gradscope.backend import Array, module_of, same_bits
 from gradscope.diagnosis.evidence import Evidence, spread
 from gradscope.diagnosis.families import DISTANCES, MOVES, SCALINGS, SUMS, TOTALS
 from gradscope.diagnosis.rerun import Rerun, widened, widened_leaves
@@ -50,17 +51,25 @@ def _is_repeatable(ev: Evidence) -> bool:
 def _is_converged(ev: Evidence, i: int, exact: Rerun) -> bool:
     """Whether node `i` is a residual that the loss only adds up, and the loss has reached the floor of its dtype."""
     after = ev.downstream([i])
+    related = after | {j for j in ev.upstream([i]) if ev.tracked[j]}
     plain = DISTANCES | TOTALS | MOVES | SCALINGS | {"log", "exp", "nll_loss"}
     sums = [k for k in after - {i} if ev.reached[k] and ev.ops[k] not in plain and ev.size(k) > 1]
-    if any(ev.ops[k] not in SUMS or not after.issuperset(ev.operands[k]) for k in sums):
+    if any(ev.ops[k] not in SUMS or not related.issuperset(ev.operands[k]) for k in sums):
         return False
     return abs(ev.loss - exact.loss) < 0.02 * abs(_untrained_loss(ev, exact) - exact.loss)
 
 
 def _untrained_loss(ev: Evidence, exact: Rerun) -> float:
-    """The loss in float64 with every parameter halved, which shows the scale that the loss has away from a minimum."""
+    """The loss in float64 with the parameters about halved, which shows the scale that it has away from a minimum."""
     wide = {j: twin.value for j, twin in exact.twins.items() if not ev.operands[j]}
-    return Rerun(ev, wide | {p: exact.value(p) * 0.5 for p in ev.parameters}).loss
+    halved = Rerun(ev, wide | {p: exact.value(p) * 0.5 for p in ev.parameters}).loss
+    if not math.isclose(halved, exact.loss, rel_tol=1e-3):
+        return halved
+    # A cosine or a normalisation does not feel a common factor.
+    for p in ev.parameters:
+        x = exact.value(p)
+        wide[p] = x * module_of(x).linspace(0.4, 0.6, x.size).reshape(x.shape)
+    return Rerun(ev, wide).loss
 
 
 def _absorbing(ev: Evidence, i: int, exact: Rerun) -> list[int]:
@@ -128,11 +137,23 @@ def _report_gradient(ev: Evidence, exact: Rerun, gradients: dict[int, Array], pa
 
 
 def find(ev: Evidence) -> None:
+    try:
+        _compare_with_float64(ev)
+    except MemoryError:
+        _note_unexamined(ev)
+
+
+def _note_unexamined(ev: Evidence) -> None:
+    ev.report("precision", ev.roots[:1], "Precision was not examined: the run could not be repeated in float64.")
+
+
+def _compare_with_float64(ev: Evidence) -> None:
     types = {node.dtype.char for node in ev.nodes}
     if types.isdisjoint(_NARROW) or not _is_repeatable(ev):
         return
     exact = Rerun(ev, widened_leaves(ev, range(len(ev.nodes))))
     if not exact.complete:
+        _note_unexamined(ev)
         return
     # Moves and scalings make no error of their own, and a scaling that underflows shows in what follows.
     examined = [i for site in ev.sites if ev.ops[site[0]] not in MOVES for i in spread(site, 64)]

@@ -19,7 +19,7 @@ from gradscope.diagnosis.rerun import Rerun
 from gradscope.display import number
 
 _LONGEST_GATE = 24
-_NO_PART_OF_A_GATE = LAYERS | STEPS | {"cumprod"}
+_NO_PART_OF_A_GATE = LAYERS | STEPS | {"cumprod", "inv", "pinv", "solve", "cholesky", "matrix_power"}
 _CALLS = 24
 _MASKED = -5e3
 # An element is blocked when its slope is below this share of its secant: tanh beyond 2.7, a sigmoid beyond 5.4.
@@ -106,6 +106,8 @@ def _measure(ev: Evidence, gate: Gate) -> Blockage | None:
     total, held = float(wanted.sum()), float((wanted * blocked).sum())
     if not held > 0.75 * total or total < 100 * float(np.finfo(wide).eps) * gross:
         return None
+    if 2 * int(blocked.sum()) < int((wanted > 1e-3 * wanted.max()).sum()):
+        return None  # A few large gradients can meet the flat by chance.
     deep = float((wanted * (passed < _FLAT / 5 * wanted)).sum()) > 0.6 * total
     wants_change = effect < 0
     if axes and np.allclose(y.sum(axes), 1, atol=0.01) and (y >= 0).all():
@@ -185,7 +187,7 @@ def _report(ev: Evidence, found: list[Blockage], victims: list[int]) -> None:
 
 def _starts(ev: Evidence) -> Iterator[list[int]]:
     """The nodes at which a gate can begin, grouped by expression: not those that only go on into an affine op."""
-    for site in [*ev.sites, *([p] for p in ev.parameters)]:
+    for site in [*ev.sites, *([p] for p in ev.parameters if ev.reached[p])]:
         uses = [ev.users(i) for i in spread(site, 4)]
         curves = any(len(users) > 1 or (users and not _is_affine(ev, users[0])) for users in uses)
         if curves and ev.size(site[0]) and not ev.recording.is_write(site[0]):

@@ -4,7 +4,7 @@ import math
 from itertools import pairwise
 
 from gradscope.diagnosis.evidence import Evidence
-from gradscope.diagnosis.families import LAYERS, MOVES, SCALINGS, SUMS, TOTALS
+from gradscope.diagnosis.families import LAYERS, SCALINGS, SUMS, TOTALS
 from gradscope.diagnosis.paths import Routes, Stretch, compounding, is_undone, may_compound, multipliers
 from gradscope.display import count, number
 
@@ -13,14 +13,22 @@ _SINGLE_GAIN = 1e-7
 _MANY_FACTORS = 10
 
 
+def _brings_data(ev: Evidence, i: int) -> bool:
+    if ev.ops[i] == "getitem":
+        return bool(ev.nodes[i].params["region"].advanced)
+    constants = [j for j in ev.operands[i] if j >= 0 and not ev.tracked[j] and ev.size(j) > 1]
+    return ev.ops[i] not in SUMS and any((ev.value(j) != ev.value(j).ravel()[0]).any() for j in constants)
+
+
 def _is_initial_state(ev: Evidence, route: list[int], stretch: Stretch) -> bool:
-    """Whether the parameter only starts off a recurrent layer whose weights learn, and which may well forget it."""
-    sites = {ev.site(i) for i in stretch.nodes}
-    lead = route[1 : route.index(stretch.nodes[0])]
-    looked_up = any(ev.ops[i] == "getitem" and ev.nodes[i].params["region"].advanced for i in lead)
-    direct = not looked_up and all(ev.site(i) in sites or ev.ops[i] in MOVES | SUMS | SCALINGS for i in lead)
-    weights = [ev.parameters_near(i) for i in stretch.nodes if ev.ops[i] in LAYERS]
-    return direct and len(weights) > 1 and weights[0] == weights[-1] and bool(weights[0]) and route[0] not in weights[0]
+    """Whether the parameter only starts off a loop whose other parameters learn, and which may well forget it."""
+    sites, first = {ev.site(i) for i in stretch.nodes}, stretch.nodes[0]
+    if any(ev.site(i) not in sites and _brings_data(ev, i) for i in route[1 : route.index(first)]):
+        return False
+    shared = [j for j in range(stretch.nodes[len(stretch.nodes) // 2]) if ev.tracked[j] and j != route[0]]
+    learning = ev.fed(blocked={first})
+    # Slices of one array of weights are layers of their own.
+    return any(j in learning and sum(ev.ops[i] != "getitem" for i in ev.users(j)) >= stretch.steps for j in shared)
 
 
 def _decay(ev: Evidence, stretch: Stretch, calls: list[int]) -> str:
@@ -33,7 +41,7 @@ def _decay(ev: Evidence, stretch: Stretch, calls: list[int]) -> str:
 def _report_compounding(ev: Evidence, route: list[int], stretch: Stretch) -> None:
     first, last = stretch.nodes[0], stretch.nodes[-1]
     # Values that grow as the gradient shrinks, or the reverse, leave the parameter its full say in the loss.
-    if ev.influence[first] > 10 ** (stretch.decades / 2) * max(ev.influence[last], abs(ev.loss)):
+    if ev.influence[[first, route[1]]].max() > 10 ** (stretch.decades / 2) * max(ev.influence[last], abs(ev.loss)):
         return
     calls = multipliers(ev, stretch)
     fed = ev.fed(blocked=set(stretch.nodes[len(stretch.nodes) // 2 :]))

@@ -17,6 +17,8 @@ _ENOUGH_FAILURES = 8
 # The share of the largest gradient by which an approximation, such as one form of GELU for the other, may be off.
 _SLIGHT = 3e-3
 _STEP = 1e-6
+# In elements. Three more runs in float64 are too dear for a large model.
+_LARGEST_RERUN = 2_000_000
 
 
 def _moved(ev: Evidence, i: int, inputs: list[int], factor: float, shift: float) -> Array | None:
@@ -59,9 +61,9 @@ def _is_slight(check: Check) -> bool:
 def _holds_where_inputs_can_go(ev: Evidence, i: int, inputs: list[int]) -> bool:
     """Whether the rule is right for the changes that parameters can make, as for a matrix that stays symmetric."""
     node, rng, before = ev.nodes[i], np.random.default_rng(0), sorted(ev.upstream([i]))
-    leaves = widened_leaves(ev, before)
-    if any(ev.nodes[k].dtype.kind == "c" for k in (i, *ev.parents(i))):
+    if sum(map(ev.size, before)) > _LARGEST_RERUN or any(ev.nodes[k].dtype.kind == "c" for k in (i, *ev.parents(i))):
         return False
+    leaves = widened_leaves(ev, before)
     shifts = {
         p: _STEP * (abs(leaves[p]) + (ev.sizes["rms"][p] or 1)) * _noise(rng, leaves[p])
         for p in leaves

@@ -1,8 +1,10 @@
 """Short programs, one for each mechanism and each harmless look-alike. A test's id is the kind that it must get."""
 
+import functools
+
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, ndtr
 
 import gradscope as gs
 from gradscope import nn
@@ -74,6 +76,58 @@ def moments(x):
     return np.mean(x * x) - np.mean(x) ** 2
 
 
+def log_softmax(z):
+    z = z - z.max(-1, keepdims=True)
+    return z - np.log(np.exp(z).sum(-1, keepdims=True))
+
+
+def summed_over_time(rate, steps):
+    position, speed, loss = 0, 0, 0
+    for _ in range(steps):
+        speed = speed + 0.01 * rate
+        position = position + 0.01 * speed
+        loss = loss + position
+    return np.sum(loss)
+
+
+def diffused(conductivity, steps):
+    heat = np.zeros((steps + 1, 9), like=conductivity)
+    heat[0] = np.cos(np.arange(9.0) ** 2)
+    for n in range(steps):
+        flux = conductivity * np.diff(heat[n])
+        heat[n + 1] = heat[n]
+        heat[n + 1, :-1] += flux
+        heat[n + 1, 1:] -= flux
+    return np.mean((heat - 1) ** 2)
+
+
+def aligned(a, b):
+    table = np.zeros((len(a) + 1, len(b) + 1), like=a)
+    table[0, 1:] = table[1:, 0] = np.inf
+    for i, j in np.ndindex(len(a), len(b)):
+        before = np.stack([table[i, j + 1], table[i + 1, j], table[i, j]])
+        table[i + 1, j + 1] = (
+            (a[i] - b[j]) ** 2 + before.min() - np.log(np.sum(np.exp(4 * (before.min() - before)))) / 4
+        )
+    return table[-1, -1]
+
+
+def tanh_gelu(x):
+    return x * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3))) / 2
+
+
+def gelu_rule(g, out, x):
+    return g * (ndtr(x) + x * np.exp(-x * x / 2) / np.sqrt(2 * np.pi))
+
+
+def log_determinant(a):
+    return 2 * np.log(np.diag(np.linalg.cholesky(a))).sum()
+
+
+APPROXIMATE = gs.custom_op(tanh_gelu, gelu_rule)
+SYMMETRIC_ONLY = gs.custom_op(log_determinant, lambda g, out, a: g * np.linalg.inv(a))
+STOPPED = gs.custom_op(lambda x: x, lambda g, out, x: np.zeros_like(g))
+QUANTISED = gs.custom_op(lambda x, step: np.round(x / step) * step, lambda g, out, x, step: (g, None))
 ROUND_THROUGH = gs.custom_op(np.round, lambda g, out, x: g)
 REVERSED = gs.custom_op(lambda x: x, lambda g, out, x: -0.3 * g)
 SCALED_SIGN = gs.custom_op(lambda x: np.sign(x) * np.abs(x).mean(), lambda g, out, x: g)
@@ -140,6 +194,21 @@ FAULTS = [
     ("broadcast", "multiply", lambda w, v: cross_entropy(expit(X @ w @ v[:, None]), Y > 0)),
     ("broadcast", "multiply", lambda w, v: np.mean(np.logaddexp(0, z := X @ w @ v[:, None]) - Y.reshape(1, 16) * z)),
     ("broadcast", "divide", lambda w, v: np.sum((e := np.exp(SQUARE @ w)) / e.sum(axis=1) @ v)),
+    ("broadcast", "multiply", lambda w, v: -(profit := np.tanh(X @ w @ v[:, None]) * Y).mean() / profit.std()),
+    ("dead", "round", lambda w, v: fit(np.round(X @ w), v)),
+    ("dead", "round", lambda w, v: fit((z := X @ w) + (np.round(z) - z), v)),
+    ("dead", "clip", lambda w, v: fit(np.clip(X @ w, 2, -2), v)),
+    ("dead", "maximum", lambda w, v: fit((sides := np.maximum(X @ w - 20, 0)) * sides[::-1], v)),
+    ("dead", "maximum", lambda w, v: fit(np.maximum(X @ np.tile(w, 2) * np.linspace(0.5, 1, 16) - 2.1, 0), Y * v[0])),
+    ("dead", None, lambda w, v: -np.mean(log_softmax(X @ w @ v[:, None]))),
+    ("saturated", "exp", lambda w, v: np.mean((softmax(v * -3000) @ w - 1) ** 2)),
+    ("vanishing", "prod", lambda w, v: -np.prod(expit(np.tile(X @ w @ v, 4)))),
+    ("vanishing", None, lambda w, v: fit(repeat(lambda h: np.tanh(h @ w / 3 + X / 9), v[LABELS[:8]], 30), V)),
+    ("exploding", "cumprod", lambda w, v: np.mean((np.cumprod(np.tile(1.4 + w @ v / 99, 10)) - 1) ** 2)),
+    ("exploding", "power", lambda w, v: np.mean(((w @ v / 99 + 1.3)[0] ** np.arange(100) - 1) ** 2)),
+    ("exploding", "solve", lambda w, v: v @ np.linalg.solve(np.outer(w[0], w[0]) + 1e-13 * np.eye(8), v)),
+    ("exploding", None, lambda w, v: diffused(0.7 + w @ v / 99, 20)),
+    ("inf_forward", "log", lambda w, v: np.sum((X > 0) * (np.log((X @ w * v) ** 2 * (X > 0)) - np.log(1.0 * (X > 0))))),
     ("precision", "subtract", lambda w, v: moments(X.astype(F32) @ w @ v + 3e4), F32),
     ("precision", None, lambda w, v: np.mean(np.log(1 + 1e-8 * (X.astype(F32) @ w @ v) ** 2)) * 1e8, F32),
     ("precision", None, lambda w, v: np.mean((np.tanh(X.astype(F16) @ w) @ v * 1e-3 - 1e-2) ** 2) * 1e-2, F16),
@@ -149,6 +218,25 @@ HEALTHY = [
     lambda w, v: epidemic(0.5 + w[0, 0] / 99, 0.1 + v[0] / 99),
     lambda w, v: np.mean(expit(X[:8] @ w @ v[:, None] - X[8:] @ w @ v)),
     lambda w, v: np.mean(np.abs(ROWS[:, None] / 16 - ((e := Y - X @ w @ v[:, None]) < 0)) * np.abs(e)),
+    lambda w, v: aligned(w @ v, Y[:6]),
+    lambda w, v: aligned(w @ v, Y[6:14]),
+    lambda w, v: np.mean(np.abs(np.subtract.outer(X @ w @ v, Y))),
+    lambda w, v: v @ np.linalg.solve(np.diag(np.geomspace(1, 1e12, 8)) + w / 9, v),
+    lambda w, v: np.sum((1 - np.eye(8)) * (((p := w @ v + ROWS[:8])[:, None] - p) ** 2 + 1e-6) ** -6),
+    lambda w, v: -np.mean(np.diagonal(log_softmax((w / 99 + np.eye(8, dtype=w.dtype)) * v[3] * 25))),
+    lambda w, v: fit(repeat(lambda h: (gate := expit(X @ w)) * h + (1 - gate) * X, np.tanh(v), 60), V),
+    lambda w, v: summed_over_time(w @ v, 300),
+    lambda w, v: np.mean((repeat(lambda e: e @ e, np.eye(8) + w / 2**16, 16) @ v - 1) ** 2),
+    lambda w, v: -np.mean(log_softmax(np.tanh(X @ w) * (v - v.detach()))[ROWS, LABELS]),
+    lambda w, v: np.mean(expit((X @ w[0] + (shift := X @ v)) - (X @ w[1] + shift))),
+    lambda w, v: fit(X @ w, V) + np.sum(np.maximum(np.abs(v) - 9, 0)),
+    lambda w, v: -np.mean(np.exp((z := X.astype(F32) @ w @ v) - z.detach()) * (Y - Y.mean()).astype(F32)),
+    lambda w, v: -np.log(np.prod(expit(np.tile(X @ w @ v, 4)))),
+    lambda w, v: np.mean((SQUARE[:, :1] * v - 1) ** 2) + fit(X @ w, V),
+    lambda w, v: fit(APPROXIMATE(X @ w), v),
+    lambda w, v: SYMMETRIC_ONLY(w @ w.T + np.diag(1 + v * v)),
+    lambda w, v: fit((z := X @ w) - STOPPED(np.tanh(z)), v),
+    lambda w, v: fit(QUANTISED(z := X @ w, np.abs(z).max() / 7), v),
     lambda w, v: fit(ROUND_THROUGH(4 * X @ w), v),
     lambda w, v: fit(SCALED_SIGN(X @ w), v),
     lambda w, v: fit(REVERSED(X @ w), v),
@@ -211,3 +299,45 @@ def test_slices_of_one_parameter_are_layers_of_their_own():
 @pytest.mark.parametrize("loss", HEALTHY, ids=lambda loss: str(loss.__code__.co_firstlineno))
 def test_look_alike(loss, dtype):
     assert list(gs.diagnose(traced(loss, dtype))) == []
+
+
+def test_a_column_of_biases_on_a_vector():
+    params = {"w": gs.tensor(W, requires_grad=True), "b": gs.tensor(V[:, None], requires_grad=True)}
+    with gs.trace(params) as t:
+        np.sum((X @ np.tanh(params["w"] @ V + params["b"])) ** 2).backward()
+    assert [(finding.kind, t.node(finding.node).op) for finding in gs.diagnose(t)] == [("broadcast", "add")]
+
+
+@pytest.mark.parametrize("wrong", range(7))
+def test_one_wrong_rule_among_several_called_from_one_line(wrong):
+    slopes = [1 + (k == wrong) for k in range(7)]
+    rules = [gs.custom_op(np.sin, lambda g, out, x, slope=slope: slope * g * np.cos(x)) for slope in slopes]
+    t = traced(lambda w, v: fit(functools.reduce(lambda h, rule: rule(h), rules, X @ w), v))
+    (finding,) = gs.diagnose(t)
+    assert finding.nodes == ([node.id for node in t.nodes() if node.op == "sin"][wrong],)
+
+
+def test_a_rule_that_is_wrong_in_one_call_of_many():
+    unsigned = gs.custom_op(np.abs, lambda g, out, x: g)
+    t = traced(lambda w, v: sum(np.sum(unsigned(w @ v + (-9 if k == 17 else 9))) for k in range(40)))
+    assert [finding.kind for finding in gs.diagnose(t)] == ["wrong_gradient"]
+
+
+def test_a_rule_with_no_gradient_for_a_parameter_does_not_break_the_search_for_gates():
+    mute = gs.custom_op(np.sin, lambda g, out, x: None)
+    assert gs.diagnose(traced(lambda w, v: fit(X @ mute(w), v)))[0].kind == "wrong_gradient"
+
+
+def test_a_run_that_cannot_be_repeated_in_float64_says_so():
+    def single_only(x):
+        return np.sin(x.astype(F32, casting="safe"))
+
+    sine = gs.custom_op(single_only, lambda g, out, x: g * np.cos(x))
+    report = gs.diagnose(traced(lambda w, v: fit(X @ sine(w), v), F32))
+    assert [note.message[:26] for note in report.notes] == ["Precision was not examined"]
+
+
+def test_the_mark_stays_under_an_expression_after_wide_characters():
+    t = traced(lambda w, v: np.sum((隐藏 := np.sqrt(w * 0)) * 隐藏 @ v))
+    line, mark = repr(gs.diagnose(t)[0]).splitlines()[:2]
+    assert mark.index("^") == line.index("np.sqrt") + len("隐藏")

@@ -19,5 +19,5 @@ def loss(p, ops):
     values, vectors = np.linalg.eigh(cov)  # <- cause
     rotated = (RETURNS - p["mean"]) @ vectors
     white = rotated / np.sqrt(values)
-    misfit = np.mean(np.sum(white**2, axis=1))
+    misfit = np.mean(np.sum(np.abs(white), axis=1))
     return 0.5 * (misfit + np.sum(np.log(values)))
