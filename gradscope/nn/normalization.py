@@ -58,6 +58,8 @@ def group_norm(input: Any, num_groups: int, weight: Any = None, bias: Any = None
 def _follow(running: Any, observed: Array, momentum: float) -> None:
     if running is not None:
         updated = (1 - momentum) * value_of(running) + momentum * to_device(observed, device_of(running))
+        # A batch that is not finite would spoil the average for good, even if its step is skipped.
+        updated = np.where(np.isfinite(updated), updated, value_of(running))
         if isinstance(running, Tensor):
             assign(running, updated)
         else:

@@ -209,3 +209,11 @@ def test_a_query_that_sees_nothing_gives_zeros(normal):
 def test_bad_input_names_the_remedy(call, remedy):
     with pytest.raises(gs.GradscopeError, match=remedy):
         call()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_batch_with_nan_leaves_the_running_statistics_usable():
+    layer = nn.BatchNorm1d(2, momentum=0.5)
+    layer(np.array([[np.nan, 1], [0, 3]], np.float32))
+    assert_array_equal(gs.to_numpy(layer.running_mean), [0, 1])
+    assert_array_equal(gs.to_numpy(layer.running_var), [1, 1.5])
