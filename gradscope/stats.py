@@ -1,5 +1,6 @@
 """Norms and summaries that neither overflow nor underflow, for everything that measures an array."""
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gradscope.backend import Array, fetch, is_gpu_array, module_of
+from gradscope.backend import Array, fetch, is_gpu_array
 
 SUMMARY = np.dtype([("norm", "f8"), ("rms", "f8"), ("max_abs", "f8"), ("zero_fraction", "f8"), ("finite", "?")])
 
@@ -120,13 +121,15 @@ def _norms_from(squares: NDArray[np.float64], arrays: Sequence[Array], nonzero: 
 
 def _grouped(arrays: Sequence[Array]) -> tuple[list[int], list[list[int]]]:
     """The positions of the arrays to measure one by one, and of each stack of small ones. Empty arrays are left out."""
+    differ_only_in_size = len({x.dtype for x in arrays}) == len(set(map(type, arrays))) == 1
+    kinds = [x.size for x in arrays] if differ_only_in_size else [(x.size, x.dtype, type(x)) for x in arrays]
     alike = defaultdict(list)
-    for position, x in enumerate(arrays):
-        alike[x.shape, x.dtype, type(x)].append(position)
+    for position, kind in enumerate(kinds):
+        alike[kind].append(position)
     alone: list[int] = []
     stacks: list[list[int]] = []
-    for (shape, _, _), positions in alike.items():
-        size = math.prod(shape)
+    for positions in alike.values():
+        size = arrays[positions[0]].size
         if size and (size > _STACKED_SIZE or len(positions) < _SMALLEST_STACK):
             alone += positions
         elif size:
@@ -135,8 +138,16 @@ def _grouped(arrays: Sequence[Array]) -> tuple[list[int], list[list[int]]]:
     return alone, stacks
 
 
+def _end_to_end(arrays: list[Array]) -> Array:
+    if not is_gpu_array(arrays[0]):
+        # Joining their memory is several times faster than concatenating, but takes only arrays in C order.
+        with contextlib.suppress(TypeError):
+            return np.frombuffer(b"".join(arrays), arrays[0].dtype)
+    return np.concatenate([x.ravel("K") for x in arrays])
+
+
 def _rows(arrays: Sequence[Array], chosen: list[int]) -> Array:
-    return _as_real(module_of(arrays[chosen[0]]).array([arrays[i] for i in chosen])).reshape(len(chosen), -1)
+    return _as_real(_end_to_end([arrays[i] for i in chosen])).reshape(len(chosen), -1)
 
 
 def _measure(x: Array) -> tuple[Array, Array, Array, Array]:
