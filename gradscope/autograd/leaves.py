@@ -78,12 +78,18 @@ _OWN_REFERENCES = Held(object()).references()
 class Exposed(Held):
     """The writable array that `.data` handed out. Nodes never hold it while the user might."""
 
-    __slots__ = ()
+    __slots__ = ("is_written",)
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(array)
+        # Known to have been written since the last `sync`, which then need not wait for a GPU to compare.
+        self.is_written = False
 
     def sync(self, handle: Handle) -> Node:
         # Once the user has let go of the array and its views, it can become the value and the watch can end.
         held = self.is_shared
-        if not same_bits(self.array, handle._node.stored):
+        if self.is_written or not same_bits(self.array, handle._node.stored):
+            self.is_written = False
             renew_leaf(handle, copy_of(self.array) if held else self.array)
         if not held:
             _link(handle, None)

@@ -188,6 +188,7 @@ class Tensor(ArrayLike):
     @data.setter
     def data(self, value: Any) -> None:
         if isinstance(self._link, Exposed) and is_whole_of(value, self._link.array):
+            self._link.is_written = self.device == "gpu"
             return
         if np.shape(value) != self.shape:
             raise ArgumentError(f"Data of shape {np.shape(value)} does not fit a tensor of shape {self.shape}.")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from gradscope.autograd.evaluation import NUMBER, argument_name
+from gradscope.autograd.handing_out import hand_out
 from gradscope.autograd.handle import Handle, node_of, wrap
 from gradscope.autograd.leaves import new_leaf
 from gradscope.autograd.structure import leaves, named_leaves, with_leaves
@@ -87,12 +88,12 @@ class Arguments:
         placed = [to_device(x, variable.device) for x, variable in zip(values, self.variables, strict=True)]
         if self._as_tensors:
             return [wrap(new_leaf(x, False)) for x in placed]
-        return [copy_of(x) if x.ndim else x[()] for x in placed]
+        return [hand_out(copy_of(x) if x.ndim else x[()]) for x in placed]
 
     def including(self, operands: Sequence[Any]) -> tuple[Any, ...]:
         """All arguments: `operands` for the variables, and copies of the other arrays."""
         given = {variable.place: x for variable, x in zip(self.variables, operands, strict=True)}
-        passed = (given[place] if place in given else self._copy(x) for place, x in enumerate(self._leaves))
+        passed = (given[place] if place in given else hand_out(self._copy(x)) for place, x in enumerate(self._leaves))
         arguments: tuple[Any, ...] = with_leaves(self._tree, passed)
         return arguments
 

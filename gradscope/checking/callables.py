@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gradscope.autograd.evaluation import Evaluation
 from gradscope.autograd.functional import grad
+from gradscope.autograd.handing_out import hand_out
 from gradscope.autograd.handle import Handle
 from gradscope.autograd.structure import leaves
 from gradscope.autograd.tape import conjugated
@@ -175,7 +176,7 @@ class WithBackward:
         def pull(upstream: NDArray[Any]) -> Sequence[NDArray[Any] | None]:
             # The forward runs just before: a rule may use up its cache, or read what a layer kept from its last call.
             out, cache = self._forward(values)
-            passed = (copy_of(to_device(upstream, device_of(out))), *(cache or (out, *self._passed(values))))
+            passed = (hand_out(copy_of(to_device(upstream, device_of(out)))), *(cache or (out, *self._passed(values))))
             _require_signature(
                 self._backward, passed, "backward(grad, cache)" if cache else "backward(grad, out, *inputs)"
             )

@@ -4,7 +4,7 @@ import numpy as np
 
 from gradscope.backend import Array, module_of
 from gradscope.ops.elementwise import RADIANS_PER_DEGREE
-from gradscope.ops.masking import conjugate_if_complex, divide_or_zero, is_complex
+from gradscope.ops.masking import MASK, conjugate_if_complex, is_complex, replace_where
 from gradscope.ops.operands import as_array
 from gradscope.ops.registry import Op, define, define_ufunc, differentiable, implements
 from gradscope.ops.sources import cast
@@ -26,7 +26,9 @@ def _absolute(g: Array, out: Array, z: Array) -> Array:
 def _angle(g: Array, out: Array, z: Array, deg: bool) -> Array:
     if not is_complex(z):
         return np.zeros_like(g)
-    return divide_or_zero(g / RADIANS_PER_DEGREE if deg else g, z) * -1j
+    # Not divide_or_zero: on a GPU, a complex number over an infinity is NaN.
+    at_origin = z == 0
+    return MASK(g / RADIANS_PER_DEGREE if deg else g, ~at_origin) / replace_where(at_origin, 1, z) * -1j
 
 
 @differentiable(np.sign)

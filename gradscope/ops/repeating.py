@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gradscope.backend import Array, Shape, is_array, module_of
+from gradscope.backend import Array, Shape, is_array, is_gpu_array, module_of
 from gradscope.errors import ArgumentError
 from gradscope.ops.operands import along, as_array, as_tuple, integers, on_host
 from gradscope.ops.regions import SCATTER, Region
@@ -82,10 +82,11 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
 
 
 def _windows(x: Array, window: Shape, axes: Shape) -> Array:
-    # One axis at a time, since CuPy would sort them.
-    for length, axis in zip(window, axes, strict=True):
-        x = sliding_window_view(x, length, axis)
-    return x
+    if not is_gpu_array(x):
+        return sliding_window_view(x, window, axes)
+    # CuPy's own sorts the axes, and waits for the device to check the lengths. Elements of no bytes give the shape.
+    shape = sliding_window_view(np.empty(x.shape, []), window, axes).shape
+    return module_of(x).lib.stride_tricks.as_strided(x, shape, x.strides + tuple(x.strides[axis] for axis in axes))
 
 
 def _overlap_add(windows: Array, axes: Shape, shape: Shape) -> Array:

@@ -15,7 +15,7 @@ from gradscope.clipping.strategies import Strategy
 from gradscope.errors import ArgumentTypeError, TraceError
 from gradscope.tracing.context import TracerContext
 from gradscope.tracing.recording import Recording
-from gradscope.tracing.watch import REPLAYING
+from gradscope.tracing.watch import REPLAYING, move_records
 
 
 def require_trace(t: object, caller: str) -> TracerContext:
@@ -41,6 +41,7 @@ def _run_again(result: TracerContext, passes: Sequence[Pass]) -> None:
             for earlier in passes:
                 run = Pass(earlier.root, earlier.seed, earlier.order, earlier.edges)
                 propagate(run, keep=True, intercept=result.interceptors(run))
+                move_records(run)
                 result.passes.append(run)
     finally:
         REPLAYING.reset(token)

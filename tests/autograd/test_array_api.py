@@ -2,7 +2,6 @@ import math
 import operator
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import gradscope as gs
@@ -117,7 +116,7 @@ def test_what_is_no_number_is_refused(other):
 
 def test_a_pandas_series_on_the_left_keeps_the_gradient():
     x = leaf((2,))
-    np.sum(pd.Series([2.0, 3.0]) * x).backward()
+    np.sum(pytest.importorskip("pandas").Series([2.0, 3.0]) * x).backward()
     assert x.grad.tolist() == [2, 3]
 
 

@@ -118,6 +118,7 @@ def test_tensor_arguments_can_be_differentiated_through():
     assert_allclose(w.grad, 6 * X)
 
 
+@pytest.mark.cpu_only
 def test_under_no_grad_results_are_plain():
     w = gs.tensor(X, requires_grad=True)
     with gs.no_grad():

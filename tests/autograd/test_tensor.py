@@ -124,6 +124,7 @@ def test_matplotlib_plots_tensors(w):
     assert_array_equal(line.get_xydata(), [[1, 2], [2, 4], [3, 6]])
 
 
+@pytest.mark.cpu_only
 def test_formatting_always_works(w):
     assert f"{np.sum(w):.2f} {np.sum(w)}" == "6.00 6.0"
     assert repr(w) == "tensor([1., 2., 3.], requires_grad=True, name='w')"

@@ -2,7 +2,6 @@ import dataclasses
 import linecache
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import gradscope as gs
@@ -29,7 +28,7 @@ def test_argument_forms_and_their_names():
     assert result
     assert [check.name for check in result.checks] == ["params.w", "params.b", "scale", "layers.0", "layers.1"]
     assert [check.name for check in gs.gradcheck(lambda p: p["w"] ** 2, {"w": X}).checks] == ["w"]
-    assert gs.gradcheck(np.sin, pd.DataFrame(X))
+    assert gs.gradcheck(np.sin, pytest.importorskip("pandas").DataFrame(X))
     assert gs.gradcheck(np.sin, X.T[::-1], FAST)
 
 
@@ -225,6 +224,7 @@ def test_second_order(fn):
     assert [check.name.endswith("(order 2)") for check in result.checks] == [False, True]
 
 
+@pytest.mark.cpu_only
 def test_a_rule_that_is_wrong_only_at_second_order(monkeypatch):
     monkeypatch.setattr(OPS["sin"], "rules", (lambda g, out, x: g * np.cos(gs.to_numpy(x)),))
     assert gs.gradcheck(np.sin, X)

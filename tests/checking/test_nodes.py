@@ -144,6 +144,7 @@ def test_reads_and_writes_cost_their_region():
     assert max(check.checked for check in gs.check_nodes(t, regions, gs.GradCheckConfig(max_elements=None)).checks) < 20
 
 
+@pytest.mark.cpu_only
 def test_a_fast_check_of_a_huge_op_holds_few_copies():
     table = np.ones((40_000, 100), np.float32)
     t = traced(lambda table: np.ones((2, 100), np.float32) @ table.T, table)

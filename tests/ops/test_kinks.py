@@ -172,6 +172,7 @@ def test_an_integer_order_is_refused():
 
 
 @pytest.mark.parametrize("extreme", [np.maximum, np.minimum])
+@pytest.mark.cpu_only
 def test_large_relu_keeps_values_layout_ties_and_nans(extreme):
     values = np.asfortranarray(np.resize(np.float32([-1, 0.5, 2, nan]), (200, 200)))
     x = gs.tensor(values, requires_grad=True)

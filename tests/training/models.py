@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-from sklearn.datasets import load_digits
+import pytest
 
 import gradscope as gs
 from gradscope import nn
@@ -11,7 +11,7 @@ from gradscope import nn
 
 @functools.cache
 def digits():
-    images, labels = load_digits(return_X_y=True)
+    images, labels = pytest.importorskip("sklearn.datasets").load_digits(return_X_y=True)
     return (images[:600] / 16).astype(np.float32), labels[:600]
 
 
