@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from gradscope.autograd.callers import is_shuffling
 from gradscope.autograd.conversion import take_value
 from gradscope.autograd.copying import Copyable
 from gradscope.autograd.dispatch import call_function, call_ufunc
@@ -16,7 +17,7 @@ from gradscope.autograd.flat import Flat
 from gradscope.autograd.mutation import set_shape, write
 from gradscope.autograd.operators import Method, Operators
 from gradscope.autograd.record import apply
-from gradscope.autograd.views import apply_view, as_laid_out, base_of, read_region, region_for
+from gradscope.autograd.views import View, apply_view, as_laid_out, base_of, read_region, region_for
 from gradscope.backend import Shape, to_host
 from gradscope.errors import ArgumentError, ArgumentTypeError, UnsupportedAttributeError, UnsupportedError
 from gradscope.ops.complex_parts import IMAG, REAL, with_part
@@ -153,6 +154,11 @@ class ArrayLike(Operators, Copyable):
         return read_region(self, region_for(index, self))
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        if type(index) is int and type(getattr(value, "_link", None)) is View and is_shuffling(sys._getframe(1)):
+            raise UnsupportedError(
+                "Shuffling a tensor in place swaps views of its rows, which would repeat some and lose others. "
+                "Use x = x[rng.permutation(len(x))]."
+            )
         write(self, index, value)
 
     def __delitem__(self, index: Any) -> NoReturn:

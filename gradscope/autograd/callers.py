@@ -40,6 +40,14 @@ def called_by_assignment() -> bool:
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "STORE_SUBSCR"
 
 
+def is_shuffling(frame: FrameType) -> bool:
+    """Whether `frame`, which is writing a row, is in a `shuffle`. NumPy's is compiled, and has no frame of its own."""
+    code = frame.f_code
+    if code.co_name == "shuffle" and _module(frame) == "random":
+        return True
+    return "shuffle" in code.co_names and dis.opname[code.co_code[frame.f_lasti]] != "STORE_SUBSCR"
+
+
 def is_formatting(frame: FrameType) -> bool:
     """Whether `frame`, which asked for a float, is at `"%f" % t`. A number's `%` would go to the tensor's own."""
     return frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2] in _PERCENT

@@ -1,3 +1,4 @@
+import random
 import tracemalloc
 
 import numpy as np
@@ -156,3 +157,18 @@ def test_large_scattered_gradients_match_add_at(index, order, shape):
     x[index].backward(weights)
     np.add.at(expected, index, weights)
     np.testing.assert_allclose(gs.to_numpy(x.grad), expected)
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("source", [np.random.default_rng(0), np.random.RandomState(0), random.Random(0)])
+def test_shuffling_rows_in_place_is_refused_before_any_is_lost(source):
+    rows = np.arange(20.0).reshape(10, 2)
+    x = gs.tensor(rows)
+    with pytest.raises(gs.GradscopeError, match="permutation"):
+        source.shuffle(x)
+    assert x.tolist() == rows.tolist()
+    x[0] = x[1]
+    assert x[0].tolist() == [2, 3]
+    column = gs.tensor(rows[:, 0])
+    source.shuffle(column)
+    assert sorted(column.tolist()) == rows[:, 0].tolist()

@@ -120,6 +120,7 @@ def test_single_precision_gradient_is_close_to_double(sample):
 
 def test_every_op_has_a_sample():
     unseen = {name for name, op in OPS.items() if op.differentiable} - ENGINE_OPS
+    unseen -= {name for name in ("matvec", "vecmat") if not hasattr(np, name)}
     # Some ops serve only inside rules, and appear when a gradient is itself recorded.
     for order in (0, 1):
         for sample in SAMPLES:
