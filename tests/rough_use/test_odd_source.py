@@ -6,6 +6,9 @@ import pytest
 
 import gradscope as gs
 
+# matplotlib's own font has no Chinese, and says so in figures that a user asks for.
+pytestmark = pytest.mark.filterwarnings("ignore:Glyph .* missing from font")
+
 PROGRAM = """\
 import numpy as np, gradscope as gs
 权重 = gs.tensor([0.0, 1.0], requires_grad=True)
