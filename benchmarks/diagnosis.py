@@ -17,6 +17,16 @@ def filled_by_rows(np, p, data):
     return np.mean(table * table)
 
 
+OWN_SINE = gs.custom_op(np.sin, lambda grad, out, x: grad * np.cos(x))
+
+
+def custom_ops(np, p, data):
+    x = p["x"]
+    for _ in range(data["ops"] // 2):
+        x = OWN_SINE(x) + p["w"]
+    return np.mean(x * x)
+
+
 def measure(loss, arrays, data, repeats):
     """The number of nodes, and the mean seconds of a plain step and of a diagnosis."""
     params = {name: gs.tensor(array, requires_grad=True) for name, array in arrays.items()}
@@ -37,11 +47,11 @@ def main():
         rows.append([name, f"{nodes:,}", duration(plain), duration(spent), f"{spent / plain:.1f}"])
     print_table("Diagnosis", ["workload", "nodes", "plain step", "diagnose", "in plain steps"], rows)
     rows = []
-    for loss in (chain, filled_by_rows):
-        for ops in (1_000, 10_000, 100_000):
-            nodes, _, spent = measure(loss, *build_chain(ops=ops), repeats=1)
-            rows.append([loss.__name__, f"{nodes:,}", duration(spent), duration(spent / nodes)])
-    print_table("Diagnosis of growing graphs", ["program", "nodes", "diagnose", "per node"], rows)
+    for loss in (chain, filled_by_rows, custom_ops):
+        for ops in (1_000, 10_000, 50_000):
+            nodes, plain, spent = measure(loss, *build_chain(ops=ops), repeats=1)
+            rows.append([loss.__name__, f"{nodes:,}", duration(spent), duration(spent / nodes), f"{spent / plain:.1f}"])
+    print_table("Diagnosis of growing graphs", ["program", "nodes", "diagnose", "per node", "in plain steps"], rows)
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ def _is_converged(ev: Evidence, i: int, exact: Rerun) -> bool:
     """Whether node `i` is a residual that the loss only adds up, and the loss has reached the floor of its dtype."""
     after = ev.downstream([i])
     related = after | {j for j in ev.upstream([i]) if ev.tracked[j]}
-    plain = DISTANCES | TOTALS | MOVES | SCALINGS | {"log", "exp", "nll_loss"}
+    plain = DISTANCES | TOTALS | MOVES | SCALINGS | {"log", "exp", "nll_loss", "diagonal", "take_along_axis"}
     sums = [k for k in after - {i} if ev.reached[k] and ev.ops[k] not in plain and ev.size(k) > 1]
     if any(ev.ops[k] not in SUMS or not related.issuperset(ev.operands[k]) for k in sums):
         return False
