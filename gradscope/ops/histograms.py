@@ -26,9 +26,12 @@ def _histogram_rule(g: Array, out: Array, a: Array, edges: Array, weights: Array
     return np.where((a >= edges[0]) & (a <= edges[-1]), g[bins], 0)
 
 
-HISTOGRAM = define(
-    "histogram", lambda a, edges, weights: np.histogram(a, edges, weights=weights)[0], None, None, _histogram_rule
-)
+def _weighted_counts(a: Array, edges: Array, weights: Array) -> Array:
+    # CuPy sums in double precision and leaves the result so.
+    return np.histogram(a, edges, weights=weights)[0].astype(weights.dtype, copy=False)
+
+
+HISTOGRAM = define("histogram", _weighted_counts, None, None, _histogram_rule)
 
 
 def _plain(x: Any) -> Any:
