@@ -54,6 +54,7 @@ def _name_leaves(t: TracerContext, namespace: dict[str, Any]) -> None:
 
 def _run_cell(shell: Any, line: str, cell: str) -> None:
     """Run a cell's body under the cell's own name and line numbers, and display its last expression."""
+    __tracebackhide__ = True  # IPython leaves such frames out of a traceback.
     raw = f"%%gradscope {line}\n{cell}"
     source = shell.transform_cell(f"# {raw}")
     # Not `execution_count`, which newer versions of IPython advance before the cell runs and older ones after.
@@ -72,6 +73,7 @@ def _present(shell: Any, t: TracerContext) -> None:
 
 
 def _trace_cell(shell: Any, line: str, cell: str) -> None:
+    __tracebackhide__ = True
     t = TracerContext(shell.ev(line) if line.strip() else None)
     try:
         with t:
@@ -123,6 +125,7 @@ def load_ipython_extension(shell: Any) -> None:
         %%gradscope [params]   Trace the cell and show the inspector, also when the cell raises.
         %gradscope [tensor]    Inspect the latest backward pass, or one from `tensor`, after the fact.
         """
+        __tracebackhide__ = True
         if cell is None:
             _inspect_latest(shell, line)
         else:

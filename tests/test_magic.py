@@ -41,6 +41,12 @@ def test_the_cell_magic_takes_params_and_shows_the_trace_when_the_cell_raises(sh
     assert "no backward pass" in capsys.readouterr().out
 
 
+def test_a_traced_cells_traceback_shows_its_line_and_not_the_magics(shell, capsys):
+    shell.run("%%gradscope\nquotient = 1 / 0")
+    printed = capsys.readouterr().out
+    assert "quotient" in printed and "magic.py" not in printed
+
+
 def test_a_cell_with_no_tensors_says_how_to_wrap_them(shell):
     error = shell.run("%%gradscope\nx = np.ones(2) * 2").error_in_exec
     assert isinstance(error, gs.GradscopeError)
