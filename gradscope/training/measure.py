@@ -29,6 +29,7 @@ _UNKNOWN[[*MOMENTS, *SHARES]] = np.nan
 
 # The histogram of a large array and the update ratio of a huge one come from an even sample. All else is exact.
 _SAMPLE, _LARGE, _HUGE = 512, 2048, 50_000
+_RUN = 8
 
 
 def _sums(flat: Array) -> list[Array]:
@@ -48,17 +49,23 @@ def _direct_moments(flat: Array, sums: Sequence[Array]) -> tuple[float, ...] | N
 
 
 def _sample(flat: Array, count: int = _SAMPLE) -> Array:
-    stride = flat.size // count
+    stride = len(flat) // count
     # A stride that shares a factor with the row length would see only some of the columns.
-    while math.gcd(stride, flat.size) > 1:
+    while math.gcd(stride, len(flat)) > 1:
         stride -= 1
     return flat[::stride]
+
+
+def _sample_of_runs(x: Array) -> Array:
+    """Short runs of neighbours, since fetching one element from memory costs as much as fetching a run."""
+    runs = x.reshape(-1)[: x.size - x.size % _RUN].reshape(-1, _RUN)
+    return _sample(runs, _LARGE // _RUN).copy()
 
 
 def _change_and_size(before: Array, after: Array) -> tuple[Array, Array]:
     # On a GPU, looking at a sample would cost a wait.
     if before.size > _HUGE and not is_gpu_array(before):
-        old, new = (_sample(x.reshape(-1), _LARGE).copy() for x in (before, after))
+        old, new = _sample_of_runs(before), _sample_of_runs(after)
         # A sample speaks for an update of most elements, and not for one of a few rows of a table.
         if np.count_nonzero(old != new) > old.size / 2:
             before, after = old, new

@@ -28,7 +28,7 @@ from gradscope.widgets.theme import ThemeProbe
 _SHORTEST_INTERVAL = 0.25
 _LONGEST_INTERVAL = 10
 # The share of a running loop's time that may go to drawing.
-_DRAWING_SHARE = 0.06
+_DRAWING_SHARE = 0.05
 _STILL_WIDTH = 960
 _BUSY = ("running", "training")
 
@@ -174,10 +174,10 @@ class Dashboard(ipywidgets.VBox):  # type: ignore[misc]
 
     def _ipython_display_(self) -> None:
         """The widget, and then a picture that it hides. A saved notebook shows that in its place."""
-        display(self._repr_mimebundle_(), raw=True)  # type: ignore[no-untyped-call]
+        display(self._repr_mimebundle_(), raw=True)
         if self._debugger is not None:
             still = _still(self._debugger)
-            self._stills.append(display(still.pop("obj"), display_id=True, **still))  # type: ignore[no-untyped-call]
+            self._stills.append(display(still.pop("obj"), display_id=True, **still))
 
     def inspect(self, step: int) -> Inspector:
         """Open a kept step in the inspector below the plots, as the step slider does."""
@@ -223,5 +223,5 @@ def _still(debugger: GradientDebugger) -> dict[str, Any]:
 def show(debugger: GradientDebugger) -> Dashboard:
     """Display a debugger's dashboard."""
     dashboard = Dashboard(debugger)
-    display(dashboard)  # type: ignore[no-untyped-call]
+    display(dashboard)
     return dashboard

@@ -89,6 +89,14 @@ def test_a_skipped_step_changes_no_weight_and_no_optimizer_state():
     assert weights_after([1, np.nan, 2, np.inf, 3]) == weights_after([1, 2, 3])
 
 
+def test_a_skipped_step_leaves_running_statistics_finite():
+    model = gs.nn.Sequential(gs.nn.Linear(2, 2), gs.nn.BatchNorm1d(2))
+    with gs.GradientDebugger(model, on_nonfinite="skip").step() as step:
+        np.sum(model(np.full((4, 2), np.nan, np.float32)) ** 2).backward()
+    assert step.skipped
+    assert np.isfinite(gs.to_numpy(model.eval()(np.ones((1, 2), np.float32)))).all()
+
+
 def test_a_recorded_failure_is_one_finding_however_long_it_lasts(net):
     debugger = net.train(gs.GradientDebugger(net.params, on_nonfinite="record", clip=gs.GlobalNorm(1)), 30, nan_at(4))
     (finding,) = debugger.findings
