@@ -139,7 +139,17 @@ def _check(
                 checks[i] = dataclasses.replace(checks[i], message=message, fix=_IGNORED_FIX)
     if isinstance(subject, Differentiated) and any(check.status == "fail" for check in checks):
         checks, trace = blame(subject, values, names, checks, config, tick)
+    if isinstance(subject, WithGradient):
+        checks = [*map(_with_lookup_hint, checks)]
     return GradCheckResult(tuple(checks), " ".join(notes), trace)
+
+
+def _with_lookup_hint(check: Check) -> Check:
+    """Behind a scalar loss, repeated indices leave no pattern to be recognised by."""
+    if check.status != "fail" or check.pattern or "np.add.at" in check.fix:
+        return check
+    hint = " After a lookup, `gradient[index] += grad` drops an index that repeats: use np.add.at."
+    return dataclasses.replace(check, fix=check.fix + hint)
 
 
 def _alike(subject: Subject, values: Values, draws: Draws) -> list[list[int]]:

@@ -29,9 +29,17 @@ def _origin(ev: Evidence, i: int) -> int:
     return i
 
 
+def _pair(ev: Evidence, i: int) -> list[int]:
+    """The two operands that a node may set against each other. For a `where`, one can be its condition."""
+    operands = [j for j in ev.operands[i] if j >= 0]
+    if len(operands) == 3 and ev.nodes[operands[1]].shape == ev.nodes[operands[2]].shape:
+        return operands[:2]
+    return operands[-2:]
+
+
 def _is_outer(ev: Evidence, i: int) -> bool:
     """Whether a node pairs each element of one operand with each of another that has the same shape but for 1s."""
-    operands = [j for j in ev.operands[i] if j >= 0][-2:]
+    operands = _pair(ev, i)
     if len(operands) < 2 or not 1 < ev.size(operands[0]) < ev.size(i):
         return False
     a, b = (ev.nodes[j].shape for j in operands)
@@ -41,15 +49,16 @@ def _is_outer(ev: Evidence, i: int) -> bool:
 def _pairs_are_averaged(ev: Evidence, start: int, *, only_distances: bool) -> bool:
     """Whether the pairs go into the loss all alike. An intended table is masked, indexed or reduced along one axis."""
     full = ev.size(start)
-    single = min(ev.size(j) for j in ev.operands[start][-2:])
+    single = min(ev.size(j) for j in _pair(ev, start))
     inside, waiting, ended = {start}, [start], False
     for i in waiting:
         for user in ev.consumers[i]:
             op, whole = ev.ops[user], ev.size(i) == full or ev.size(i) > single
-            if user in inside:
+            is_a_metric = bool(ev.roots) and ev.size(user) == 1 and not ev.reached[user]
+            if user in inside or is_a_metric:
                 continue
             if ev.size(user) == 1 and op in _ENDS:
-                ended = ended or bool(ev.reached[user]) or not ev.roots
+                ended = True
                 continue
             if op in LAYERS or op == "getitem" or len(inside) > _LONGEST_LOSS:
                 return False
@@ -78,7 +87,7 @@ def _grew_alike(ev: Evidence, i: int) -> bool:
     """Whether a node comes, by elementwise steps, from another accidental pairing."""
     for _ in range(6):
         if _is_outer(ev, i):
-            return _origin(ev, ev.operands[i][-2]) != _origin(ev, ev.operands[i][-1]) and ev.tracked[i]
+            return len({_origin(ev, j) for j in _pair(ev, i)}) > 1 and ev.tracked[i]
         wide = [j for j in ev.operands[i] if j >= 0 and ev.size(j) == ev.size(i)]
         if not wide:
             break
@@ -97,7 +106,7 @@ def _is_column_bias(ev: Evidence, i: int) -> bool:
 
 def _report_outer(ev: Evidence, group: list[int], paired_with_itself: set[int]) -> None:
     i = group[0]
-    a, b = [j for j in ev.operands[i] if j >= 0][-2:]
+    a, b = _pair(ev, i)
     if {_origin(ev, a), _origin(ev, b)} & paired_with_itself:
         return
     if any(ev.ops[j] == "reshape" and ev.site(j)[:2] == ev.site(i)[:2] for j in (a, b)):
@@ -175,11 +184,9 @@ def _report_paired_target(ev: Evidence, group: list[int]) -> None:
 
 def find(ev: Evidence) -> None:
     shapes = [node.shape for node in ev.nodes]
-    mixed = [
-        i for i, js in enumerate(ev.operands) if len(js) > 1 and min(js[-2:]) >= 0 and shapes[js[-1]] != shapes[js[-2]]
-    ]
-    outer = [i for i in mixed if shapes[i] not in (shapes[j] for j in ev.operands[i][-2:]) and _is_outer(ev, i)]
-    origins = [{_origin(ev, j) for j in ev.operands[i][-2:]} for i in outer]
+    mixed = [i for i, js in enumerate(ev.operands) if len(js) > 1 and len({shapes[j] for j in js if j >= 0}) > 1]
+    outer = [i for i in mixed if shapes[i] not in (shapes[j] for j in _pair(ev, i)) and _is_outer(ev, i)]
+    origins = [{_origin(ev, j) for j in _pair(ev, i)} for i in outer]
     paired_with_itself = {j for pair in origins if len(pair) == 1 for j in pair}
     for group in ev.by_site(outer):
         if group[0] not in ev.symptoms:

@@ -87,6 +87,14 @@ def _absorbing(ev: Evidence, i: int, exact: Rerun) -> list[int]:
     return []
 
 
+def _loses_its_terms(ev: Evidence, i: int, exact: Rerun) -> bool:
+    """Whether a running sum behind node `i` is off by much of all that was added to it."""
+    if not (calls := _absorbing(ev, i, exact)):
+        return False
+    end, start = exact.value(calls[0]), exact.value(calls[-1])
+    return end.shape == start.shape and stats.norm(ev.value(calls[0]) - end) > 0.2 * stats.norm(end - start)
+
+
 def _report_value(ev: Evidence, i: int, error: float, exact: Rerun, harm: str, params: list[int]) -> None:
     off = f"{error:.0%}" if error < 10 else f"a factor of {number(error)}"
     if calls := _absorbing(ev, i, exact):
@@ -163,7 +171,7 @@ def _compare_with_float64(ev: Evidence) -> None:
         return
     gradients = _exact_gradients(ev, exact)
     # A gradient that is zero but for rounding, as of a bias before a batch norm, has no digits to lose.
-    real = [p for p in ev.parameters if p in gradients and p not in ev.explained]
+    real = [p for p in ev.parameters if p in gradients and ev.consumers[p] and p not in ev.explained]
     real = [
         p
         for p in real
@@ -186,7 +194,7 @@ def _compare_with_float64(ev: Evidence) -> None:
     if culprit is None:
         if params and ev.symptoms.isdisjoint(params):
             _report_gradient(ev, exact, gradients, params, harm)
-    elif not _is_converged(ev, culprit, exact):
+    elif _loses_its_terms(ev, culprit, exact) or not _is_converged(ev, culprit, exact):
         _report_value(ev, culprit, suspects[culprit], exact, harm, params)
 
 

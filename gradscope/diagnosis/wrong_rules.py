@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from gradscope import stats
-from gradscope.autograd.propagation import pullback
-from gradscope.backend import Array, device_of, same_bits, to_device
+from gradscope.backend import Array, same_bits
 from gradscope.checking import Check, GradCheckConfig, check_node
 from gradscope.diagnosis.evidence import Evidence, spread
-from gradscope.diagnosis.rerun import Rerun, widened_leaves
+from gradscope.diagnosis.rerun import Rerun
+from gradscope.diagnosis.rules_in_place import along_parameters, stale_input
 
 _FAST = GradCheckConfig.fast()
 # Of each expression, this many calls are tried as they ran, and the fewer with a random upstream gradient too.
@@ -16,9 +15,6 @@ _CALLS, _RANDOM_CALLS = 256, 4
 _ENOUGH_FAILURES = 8
 # The share of the largest gradient by which an approximation, such as one form of GELU for the other, may be off.
 _SLIGHT = 3e-3
-_STEP = 1e-6
-# In elements. Three more runs in float64 are too dear for a large model.
-_LARGEST_RERUN = 2_000_000
 
 
 def _moved(ev: Evidence, i: int, inputs: list[int], factor: float, shift: float) -> Array | None:
@@ -47,7 +43,11 @@ def _is_surrogate(ev: Evidence, i: int) -> bool:
     # A quantiser may scale its levels by the input's range. It still maps many inputs to each of them.
     repeats = np.unique(out, return_counts=True)[1]
     shared = repeats.max() < 0.9 * out.size and repeats[repeats > 1].sum() > 0.9 * out.size
-    return bool(out.shape == x.shape and out.size >= 16 and shared and 2 * len(repeats) <= len(np.unique(x)))
+    if not (out.shape == x.shape and out.size >= 16 and shared and 2 * len(repeats) <= len(np.unique(x))):
+        return False
+    # So do a lookup and a pooling, whose results follow a common shift of the input exactly.
+    shifted = _moved(ev, i, inputs, 1, 1)
+    return shifted is not None and not np.allclose(shifted - out, (shifted - out).mean(), rtol=0.01, atol=0)
 
 
 def _is_slight(check: Check) -> bool:
@@ -56,33 +56,6 @@ def _is_slight(check: Check) -> bool:
     if not wrong.size or not check.max_abs_error < _SLIGHT * np.nanmax(abs(check.samples["analytic"])):
         return False
     return bool(np.median(abs(wrong["analytic"] / wrong["numeric"] - 1)) < 0.1)
-
-
-def _holds_where_inputs_can_go(ev: Evidence, i: int, inputs: list[int]) -> bool:
-    """Whether the rule is right for the changes that parameters can make, as for a matrix that stays symmetric."""
-    node, rng, before = ev.nodes[i], np.random.default_rng(0), sorted(ev.upstream([i]))
-    if sum(map(ev.size, before)) > _LARGEST_RERUN or any(ev.nodes[k].dtype.kind == "c" for k in (i, *ev.parents(i))):
-        return False
-    leaves = widened_leaves(ev, before)
-    shifts = {
-        p: _STEP * (abs(leaves[p]) + (ev.sizes["rms"][p] or 1)) * _noise(rng, leaves[p])
-        for p in leaves
-        if ev.tracked[p]
-    }
-    low, middle, high = (Rerun(ev, leaves | {p: leaves[p] + k * shifts[p] for p in shifts}, before) for k in (-1, 0, 1))
-    if not (low.complete and middle.complete and high.complete):
-        return False
-    twin, needs = middle.twins[i], [j >= 0 and ev.tracked[j] for j in ev.operands[i]]
-    g, cache = _noise(rng, twin.value), getattr(twin.inputs, "cache", None)
-    shares = pullback(node.op, g, twin.value, [x.value for x in twin.inputs or ()], node.params, needs, cache)
-    moves = {j: high.twins[j].value - low.twins[j].value for j in ev.parents(i)}
-    terms = [(j, share * moves[j]) for j, share in zip(ev.operands[i], shares, strict=True) if share is not None]
-    error = abs(sum(term.sum() for _, term in terms) - np.sum(g * (high.value(i) - low.value(i))))
-    return all(error < _STEP * stats.norm(dict(terms).get(j, np.zeros(1))) for j in inputs)
-
-
-def _noise(rng: np.random.Generator, like: Array) -> Array:
-    return to_device(rng.normal(size=np.shape(like)), device_of(like))
 
 
 def _failed_inputs(ev: Evidence, i: int, failed: list[Check]) -> list[int]:
@@ -94,24 +67,55 @@ def _failed_inputs(ev: Evidence, i: int, failed: list[Check]) -> list[int]:
 def _excuse(ev: Evidence, i: int, failed: list[Check]) -> str | None:
     """Why a rule that failed its check does no harm, if it does none."""
     left_out = _failed_inputs(ev, i, [check for check in failed if check.pattern == "missing"])
-    if _is_surrogate(ev, i) and ev.norm[ev.parameters_behind(left_out)].all():
+    # A bias of 0 makes a sum the identity, and its rule must still be right.
+    others = set(_failed_inputs(ev, i, failed)) - {ev.parents(i)[0], *left_out}
+    is_identity = same_bits(ev.value(i), ev.nodes[ev.parents(i)[0]].value)
+    if _is_surrogate(ev, i) and ev.norm[ev.parameters_behind(left_out)].all() and not (is_identity and others):
         return "has a surrogate gradient, taken to be deliberate."
     if all(map(_is_slight, failed)):
         return f"has a gradient that is off by less than {_SLIGHT:.1%}, taken to be an approximation."
-    if all(c.pattern != "error" for c in failed) and _holds_where_inputs_can_go(ev, i, _failed_inputs(ev, i, failed)):
+    trial = along_parameters(ev, i) if all(check.pattern != "error" for check in failed) else None
+    if trial and trial.holds_for(_failed_inputs(ev, i, failed)):
         return "has a gradient that is right only for the inputs that it can get here, such as symmetric matrices."
     return None
 
 
-def _failures(ev: Evidence, i: int, *, thorough: bool) -> list[Check]:
-    """The checks that a call fails. A quick look settles most, and the rest get one that can show a pattern."""
+def _checks(ev: Evidence, i: int, *, thorough: bool) -> list[Check]:
+    """The checks of a call. A quick look settles most, and the rest get one that can show a pattern."""
+    checks: list[Check] = []
     for upstream in (ev.gradient(i), None) if thorough else (ev.gradient(i),):
-        statuses = {check.status for check in check_node(ev.trace, i, _FAST, upstream=upstream)}
-        if "fail" in statuses or (thorough and "inconclusive" in statuses):
-            checks = check_node(ev.trace, i, upstream=upstream)
-            if failed := [check for check in checks if check.status == "fail"]:
-                return failed
-    return []
+        quick = check_node(ev.trace, i, _FAST, upstream=upstream)
+        doubtful = any(check.status == "fail" or (thorough and not check.passed) for check in quick)
+        checks += check_node(ev.trace, i, upstream=upstream) if doubtful else quick
+        if any(check.status == "fail" for check in checks):
+            break
+    return checks
+
+
+def _find_in_place(ev: Evidence, calls: list[int], i: int, *, on_kinks: bool) -> bool:
+    """Report a call that is right alone, and wrong where it ran."""
+    nodes = [i, *(k for k in calls if k != i)]
+    if stale := stale_input(ev, i):
+        message = (
+            f"The backward of {_called(ev, i)} is right just after its forward, yet the gradient that it gave "
+            f"{ev.name(stale[0])} in this run is off by {stale[1]:.0%}. It reads state that a later call overwrote."
+        )
+        fix = "keep nothing outside the op: compute from the rule's own arguments, or use cache=True."
+        ev.report("wrong_gradient", nodes, message, fix, params=ev.parameters_behind(stale[:1]))
+        return True
+    if on_kinks and (trial := along_parameters(ev, i)) and trial.fails and not _is_surrogate(ev, i):
+        message = (
+            f"The backward of {_called(ev, i)} is wrong at ties. The tied elements move together here, so the result "
+            "is smooth, and the gradients that they get do not add up to its slope."
+        )
+        fix = "give the gradient to one of the tied elements, or divide it by their number."
+        ev.report("wrong_gradient", nodes, message, fix, params=ev.parameters_behind([i]))
+        return True
+    return False
+
+
+def _called(ev: Evidence, i: int) -> str:
+    return "this custom op" if ev.nodes[i].op.name in ("<lambda>", "forward") else ev.ops[i]
 
 
 def _describe(ev: Evidence, i: int, check: Check) -> str:
@@ -123,11 +127,10 @@ def _describe(ev: Evidence, i: int, check: Check) -> str:
 
 def _report(ev: Evidence, nodes: list[int], failed: list[Check]) -> None:
     i = nodes[0]
-    what = "this custom op" if ev.nodes[i].op.name in ("<lambda>", "forward") else ev.ops[i]
     wrong = " ".join(_describe(ev, i, check) for check in failed[:2])
     fix = failed[0].fix or "derive the rule again, and try it alone with gs.gradcheck(..., backward=rule)."
     params = ev.parameters_behind(_failed_inputs(ev, i, failed))
-    message = f"The backward of {what} disagrees with its forward. {wrong}"
+    message = f"The backward of {_called(ev, i)} disagrees with its forward. {wrong}"
     ev.report("wrong_gradient", nodes, message, fix[0].lower() + fix[1:], params=params)
 
 
@@ -139,7 +142,13 @@ def _examine(ev: Evidence, calls: list[int], reported: dict[object, int]) -> Non
     judged: set[object] = set()
     for i in sorted({*spread(usable, _CALLS), *thorough}):
         rule = ev.nodes[i].op
-        if rule in judged or not (failed := _failures(ev, i, thorough=i in thorough)):
+        if rule in judged:
+            continue
+        checks = _checks(ev, i, thorough=i in thorough)
+        if not (failed := [check for check in checks if check.status == "fail"]):
+            on_kinks = i == usable[0] and any(check.kinks for check in checks)
+            if i in thorough and _find_in_place(ev, calls, i, on_kinks=on_kinks):
+                return
             continue
         judged.add(rule)
         enough = len(judged) == _ENOUGH_FAILURES

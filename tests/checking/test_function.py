@@ -366,3 +366,14 @@ def test_hundreds_of_ignored_inputs_are_not_passed():
 def test_steps_too_fine_to_see_are_no_failure():
     x = np.array([1.1e-9, 1.5e-9, 0.7e-9])
     assert gs.gradcheck(lambda x: np.floor_divide.reduce(x, initial=7.0), x).status == "inconclusive"
+
+
+def test_a_hand_written_lookup_is_pointed_to_add_at():
+    index, weights = np.array([0, 1, 1, 0, 2, 2]), normal((6,))
+
+    def loss_and_gradient(table):
+        gradient = np.zeros(3)
+        gradient[index] += weights
+        return table[index] @ weights, gradient
+
+    assert "np.add.at" in gs.gradcheck(loss_and_gradient, np.ones(3), grad=True).worst.fix

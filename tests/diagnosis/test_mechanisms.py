@@ -124,6 +124,21 @@ def log_determinant(a):
     return 2 * np.log(np.diag(np.linalg.cholesky(a))).sum()
 
 
+def remembering():
+    kept = {}
+    return gs.custom_op(lambda x: kept.update(x=x) or np.sin(x), lambda g, out, x: g * np.cos(kept["x"]))
+
+
+def lookup_rule(g, out, table):
+    gradient = np.zeros_like(table)
+    gradient[LABELS % 3] += g
+    return gradient
+
+
+ALL_TIES = gs.custom_op(lambda x: x.max(0), lambda g, out, x: g * (x == out))
+SHARED_TIES = gs.custom_op(lambda x: x.max(0), lambda g, out, x: g * (x == out) / (x == out).sum(0))
+AVERAGED_BIAS = gs.custom_op(np.add, lambda g, out, x, b: (g, g.mean(0)))
+LOOKUP = gs.custom_op(lambda table: table[LABELS % 3], lookup_rule)
 APPROXIMATE = gs.custom_op(tanh_gelu, gelu_rule)
 SYMMETRIC_ONLY = gs.custom_op(log_determinant, lambda g, out, a: g * np.linalg.inv(a))
 STOPPED = gs.custom_op(lambda x: x, lambda g, out, x: np.zeros_like(g))
@@ -151,6 +166,13 @@ FAULTS = [
     ("wrong_gradient", "square", lambda w, v: fit(HALVED(X @ w), v)),
     ("wrong_gradient", "<lambda>", lambda w, v: fit(UNMASKED_RELU(X @ w - 2), v)),
     ("wrong_gradient", "multiply", lambda w, v: fit(FORGETFUL(X + v, X @ w), v)),
+    ("wrong_gradient", "<lambda>", lambda w, v: fit(repeat(remembering(), 2 * X @ w, 3), v)),
+    ("wrong_gradient", "<lambda>", lambda w, v: fit(ALL_TIES(np.stack([X @ w] * 2)), v)),
+    ("wrong_gradient", "<lambda>", lambda w, v: np.mean((LOOKUP(X @ w @ v) - Y) ** 2)),
+    ("wrong_gradient", "add", lambda w, v: fit(AVERAGED_BIAS(X @ w, v - v.detach()), V)),
+    ("broadcast", "where", lambda w, v: -np.mean(np.log(np.where(Y > 0, p := expit(X @ w @ v[:, None]), 1 - p)))),
+    ("broadcast", "subtract", lambda w, v: [np.max(error := X @ w @ v[:, None] - Y), np.mean(error**2)][1]),
+    ("precision", "add", lambda w, v: (repeat(lambda t: t + 7e-4, w[0] @ v / 99 + 2e4, 50) - 2e4 - 0.02) ** 2, F32),
     ("exploding", "matmul", lambda w, v: fit(repeat(lambda h: np.abs(h @ (6 * w)), X, 12), v)),
     ("exploding", None, lambda w, v: np.sum(repeat(lorenz, (w @ v)[:3] + 5, 2000) ** 2)),
     ("exploding", "exp", lambda w, v: -np.mean(np.exp(X @ w @ v + 30 * (ROWS == 2)) * Y)),
@@ -233,6 +255,8 @@ HEALTHY = [
     lambda w, v: -np.mean(np.exp((z := X.astype(F32) @ w @ v) - z.detach()) * (Y - Y.mean()).astype(F32)),
     lambda w, v: -np.log(np.prod(expit(np.tile(X @ w @ v, 4)))),
     lambda w, v: np.mean((SQUARE[:, :1] * v - 1) ** 2) + fit(X @ w, V),
+    lambda w, v: fit(remembering()(X @ w), v),
+    lambda w, v: fit(SHARED_TIES(np.stack([X @ w] * 2)), v),
     lambda w, v: fit(APPROXIMATE(X @ w), v),
     lambda w, v: SYMMETRIC_ONLY(w @ w.T + np.diag(1 + v * v)),
     lambda w, v: fit((z := X @ w) - STOPPED(np.tanh(z)), v),
@@ -335,6 +359,13 @@ def test_a_run_that_cannot_be_repeated_in_float64_says_so():
     sine = gs.custom_op(single_only, lambda g, out, x: g * np.cos(x))
     report = gs.diagnose(traced(lambda w, v: fit(X @ sine(w), v), F32))
     assert [note.message[:26] for note in report.notes] == ["Precision was not examined"]
+
+
+def test_a_half_precision_parameter_that_is_its_own_loss():
+    w = gs.tensor(1.0, requires_grad=True, dtype=F16)
+    with gs.trace({"w": w}) as t:
+        w.backward()
+    assert list(gs.diagnose(t)) == []
 
 
 def test_the_mark_stays_under_an_expression_after_wide_characters():
