@@ -223,5 +223,6 @@ def _still(debugger: GradientDebugger) -> dict[str, Any]:
 def show(debugger: GradientDebugger) -> Dashboard:
     """Display a debugger's dashboard."""
     dashboard = Dashboard(debugger)
+    close_on_rerun(dashboard, debugger)
     display(dashboard)
     return dashboard

@@ -133,3 +133,4 @@ net.train(debugger, 1, lambda step: np.nan)"""
     lab.execute("old_listeners = debugger.listeners")
     lab.run(0)
     assert lab.execute("print(old_listeners)") == "[]"
+    assert lab.execute("print([shown is debugger for shown in Out.values()])") == "[True]"
