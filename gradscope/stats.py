@@ -2,17 +2,16 @@
 
 import contextlib
 import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from itertools import islice
-from operator import attrgetter
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from itertools import islice, pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gradscope.backend import Array, fetch, is_gpu_array
 
+Positions: TypeAlias = NDArray[np.intp]
 SUMMARY = np.dtype([("norm", "f8"), ("rms", "f8"), ("max_abs", "f8"), ("zero_fraction", "f8"), ("finite", "?")])
 
 # A sum of squares in this range lost nothing to overflow or underflow, even in float32.
@@ -101,7 +100,7 @@ def start_norms(arrays: Sequence[Array]) -> Pending:
         found = list(map(norm, arrays))
     else:
         squares = np.zeros(len(arrays))
-        alone, stacks = _grouped(arrays)
+        alone, stacks = _grouped(arrays, _sizes(arrays))
         with np.errstate(all="ignore"):
             squares[alone] = [sum_of_squares(arrays[i]) for i in alone]
             for chosen in stacks:
@@ -119,22 +118,27 @@ def _norms_from(squares: NDArray[np.float64], arrays: Sequence[Array], nonzero: 
     return found
 
 
-def _grouped(arrays: Sequence[Array]) -> tuple[list[int], list[list[int]]]:
+def _sizes(arrays: Sequence[Array]) -> Positions:
+    return np.array([x.size for x in arrays], np.intp)
+
+
+def _grouped(arrays: Sequence[Array], sizes: Positions) -> tuple[list[int], list[Positions]]:
     """The positions of the arrays to measure one by one, and of each stack of small ones. Empty arrays are left out."""
-    differ_only_in_size = len({x.dtype for x in arrays}) == len(set(map(type, arrays))) == 1
-    kinds = [x.size for x in arrays] if differ_only_in_size else [(x.size, x.dtype, type(x)) for x in arrays]
-    alike = defaultdict(list)
-    for position, kind in enumerate(kinds):
-        alike[kind].append(position)
+    kinds = sizes
+    if len({x.dtype for x in arrays}) > 1 or len(set(map(type, arrays))) > 1:
+        numbers: dict[Any, int] = {}
+        kinds = np.array([numbers.setdefault((x.size, x.dtype, type(x)), len(numbers)) for x in arrays])
+    order = kinds.argsort(kind="stable")
+    ends = np.flatnonzero(kinds[order[1:]] != kinds[order[:-1]]) + 1
     alone: list[int] = []
-    stacks: list[list[int]] = []
-    for positions in alike.values():
-        size = arrays[positions[0]].size
-        if size and (size > _STACKED_SIZE or len(positions) < _SMALLEST_STACK):
-            alone += positions
+    stacks: list[Positions] = []
+    for start, end in pairwise([0, *ends.tolist(), len(order)] if len(order) else []):
+        size = int(sizes[order[start]])
+        if size and (size > _STACKED_SIZE or end - start < _SMALLEST_STACK):
+            alone += order[start:end].tolist()
         elif size:
             height = _STACK_ELEMENTS // size
-            stacks += [positions[start : start + height] for start in range(0, len(positions), height)]
+            stacks += [order[first : min(first + height, end)] for first in range(start, end, height)]
     return alone, stacks
 
 
@@ -146,8 +150,8 @@ def _end_to_end(arrays: list[Array]) -> Array:
     return np.concatenate([x.ravel("K") for x in arrays])
 
 
-def _rows(arrays: Sequence[Array], chosen: list[int]) -> Array:
-    return _as_real(_end_to_end([arrays[i] for i in chosen])).reshape(len(chosen), -1)
+def _rows(arrays: Sequence[Array], chosen: Positions) -> Array:
+    return _as_real(_end_to_end([arrays[i] for i in chosen.tolist()])).reshape(len(chosen), -1)
 
 
 def _measure(x: Array) -> tuple[Array, Array, Array, Array]:
@@ -177,13 +181,15 @@ def _underlying(view: Array) -> Array:
 def summarize(arrays: Sequence[Array]) -> NDArray[Any]:
     """A `SUMMARY` row for each array. From a GPU they all come in one transfer."""
     # Sums, reshapes and reductions hand on a gradient or a view of it, so about half need no measuring of their own.
-    measured = [x if x.base is None or x.size <= _STACKED_SIZE else _underlying(x) for x in arrays]
-    identities = list(map(id, measured))
-    distinct = dict(zip(identities, measured, strict=True))
-    row_of = dict(zip(distinct, range(len(distinct)), strict=True))
-    rows = np.fromiter(map(row_of.__getitem__, identities), np.intp, len(arrays))
-    sizes, own_sizes = _sizes(distinct.values())[rows], _sizes(arrays)
-    norm, peaks, zeros = _measure_all(list(distinct.values()))[:, rows]
+    measured, own_sizes = list(arrays), _sizes(arrays)
+    sizes = own_sizes.copy()
+    for i in np.flatnonzero(sizes > _STACKED_SIZE).tolist():
+        if arrays[i].base is not None:
+            measured[i] = _underlying(arrays[i])
+            sizes[i] = measured[i].size
+    _, firsts, rows = np.unique(np.fromiter(map(id, measured), np.uintp), return_index=True, return_inverse=True)
+    norm, peaks, zeros = _measure_all([measured[i] for i in firsts.tolist()], sizes[firsts])[:, rows]
+    sizes = np.maximum(sizes, 1)
     table = np.empty(len(arrays), SUMMARY)
     with np.errstate(over="ignore"):
         table["norm"] = norm * np.sqrt(own_sizes / sizes)
@@ -192,15 +198,10 @@ def summarize(arrays: Sequence[Array]) -> NDArray[Any]:
     return table
 
 
-def _sizes(arrays: Collection[Array]) -> NDArray[np.intp]:
-    """The size of each array, with 1 for an empty one so that it can divide."""
-    return np.maximum(np.fromiter(map(attrgetter("size"), arrays), np.intp, len(arrays)), 1)
-
-
-def _measure_all(arrays: Sequence[Array]) -> NDArray[np.float64]:
+def _measure_all(arrays: Sequence[Array], sizes: Positions) -> NDArray[np.float64]:
     """Three rows: the norm, largest magnitude and number of zeros of each array."""
     squares, peaks, zeros = np.zeros((3, len(arrays)))
-    alone, stacks = _grouped(arrays)
+    alone, stacks = _grouped(arrays, sizes)
     with np.errstate(all="ignore"):
         singly, *stacked = settle(
             Pending([found for i in alone for found in _measure(arrays[i])]),
@@ -208,6 +209,6 @@ def _measure_all(arrays: Sequence[Array]) -> NDArray[np.float64]:
         )
         squares[alone], highest, lowest, zeros[alone] = np.array(singly, float).reshape(-1, 4).T
         peaks[alone] = np.maximum(highest, -lowest)
-        for chosen, found in zip(map(np.array, stacks), stacked, strict=True):
+        for chosen, found in zip(stacks, stacked, strict=True):
             squares[chosen], peaks[chosen], zeros[chosen] = found
-        return np.stack([_norms_from(squares, arrays, peaks != 0), peaks, zeros])
+        return np.array([_norms_from(squares, arrays, peaks != 0), peaks, zeros])

@@ -49,6 +49,12 @@ class Pass:
             g = g.snapshot.whole() if whole else g.piece
         return None if g is None else conjugated(g)
 
+    def local_gradients(self) -> Mapping[Node, Array]:
+        """Every gradient in the rules' convention, with only the region for a write."""
+        if WriteGradient not in set(map(type, self.gradients.values())):
+            return self.gradients
+        return {node: g.piece if type(g) is WriteGradient else g for node, g in self.gradients.items()}
+
 
 class Exit(NamedTuple):
     """A place where a value that needs a gradient left the graph as a plain array or number."""
@@ -78,6 +84,6 @@ def memory_of(trace: Tape) -> int:
     arrays = [node.stored for node in trace.ops]
     # Parameters, and the copies of the batch and of other outside arrays.
     arrays += [x.stored for inputs in trace.edges for x in inputs if not isinstance(x, Literal) and not x.inputs]
-    arrays += [getattr(g, "piece", g) for run in trace.passes for g in run.gradients.values()]
+    arrays += [g for run in trace.passes for g in run.local_gradients().values()]
     owners = {id(owner): owner for x in arrays for owner in [x if x.base is None else x.base]}
     return sum([getattr(owner, "nbytes", 0) for owner in owners.values()]) + _BYTES_PER_NODE * len(trace.ops)

@@ -16,7 +16,7 @@ from gradscope.autograd.handle import node_of
 from gradscope.autograd.mode import MODE, Mode
 from gradscope.autograd.node import Node as EngineNode
 from gradscope.autograd.parameters import named_tensors
-from gradscope.autograd.tape import Interceptors, Pass, Tape, WriteGradient, memory_of
+from gradscope.autograd.tape import Interceptors, Pass, Tape, memory_of
 from gradscope.backend import Array, Shape, copy_of, device_of, is_gpu_array, to_device
 from gradscope.clipping.clipper import clip_arrays, require_strategy
 from gradscope.clipping.results import ClippingResult, ClippingResults
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     import networkx as nx
 
 FLOW = np.dtype([("node", "i8"), *stats.SUMMARY.descr])
+_SUMMARY_COLUMNS = list(stats.SUMMARY.names or ())
 _GRAPH_ATTRIBUTES = ("op", "name", "shape", "dtype", "inputs", "file", "line", "scope", "requires_grad")
 
 
@@ -270,18 +271,21 @@ class TracerContext(Tape):
         return flow.copy()
 
     def _measure_flow(self) -> NDArray[Any]:
-        id_of = self.recording.ids.__getitem__
-        totals: dict[int, Array] = {}
+        recording = self.recording
+        totals: dict[EngineNode, Array] = {}
         for run in self.passes:
-            gradients = [g.piece if type(g) is WriteGradient else g for g in run.gradients.values()]
-            found = dict(zip(map(id_of, run.gradients), gradients, strict=True))
+            found = run.local_gradients()
             with np.errstate(all="ignore"):
-                totals |= found | {i: totals[i] + found[i] for i in totals.keys() & found.keys()}
-        totals.update(self.final_gradients)
-        reached = sorted(totals)
-        flow = np.empty(len(reached), FLOW)
-        flow["node"] = reached
-        flow[list(FLOW.names[1:])] = stats.summarize([totals[i] for i in reached])  # type: ignore[index]
+                sums = {node: totals[node] + found[node] for node in totals.keys() & found.keys()} if totals else {}
+            totals |= found
+            totals |= sums
+        totals |= {recording.nodes[i]: g for i, g in self.final_gradients.items()}
+        ids = np.fromiter(map(recording.ids.__getitem__, totals), np.intp)
+        order, summary = ids.argsort(), stats.summarize(list(totals.values()))
+        flow = np.empty(len(ids), FLOW)
+        flow["node"] = ids[order]
+        for column in _SUMMARY_COLUMNS:
+            flow[column] = summary[column][order]
         return flow
 
     def __reduce__(self) -> NoReturn:

@@ -17,6 +17,7 @@ from gradscope.plots.history import HistoryFigure
 from gradscope.plots.outline import Outline
 from gradscope.plots.scene import build_scene
 from gradscope.plots.style import LIGHT
+from gradscope.storage.files import replacing
 from gradscope.tracing.context import TracerContext
 from gradscope.training import GradientDebugger
 from gradscope.widgets import blocks, views
@@ -157,6 +158,6 @@ def export_html(obj: TracerContext | GradientDebugger, path: str | os.PathLike[s
     # With every "<" escaped, no text of the user's can end the script element.
     embedded = json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")
     style = stylesheet("theme.css", "inspector.css", "graph.css")
-    path = Path(path)
-    path.write_text(_PAGE.format(style=style, data=embedded, script=script("offline.js")), encoding="utf-8")
-    return path
+    with replacing(path) as file:
+        file.write(_PAGE.format(style=style, data=embedded, script=script("offline.js")).encode())
+    return Path(path).expanduser()
