@@ -58,13 +58,15 @@ def test_the_plain_repl_has_line_numbers_if_no_source(python):
 
 
 def test_terminal_ipython_prints_the_diagnosis_for_the_magics(python):
-    printed = python("-m", "IPython", "--simple-prompt", "--ext=gradscope", typed=PROGRAM + "%gradscope\n")
+    printed = python(
+        "-m", "IPython", "--no-banner", "--simple-prompt", "--ext=gradscope", typed=PROGRAM + "%gradscope\n"
+    )
     after_the_fact = printed.partition("widgets: False")[2]
     assert "inf_gradient  In[" in after_the_fact and "line 2:  np.sum(np.sqrt(w)).backward()" in after_the_fact
 
 
 def test_terminal_ipython_shows_an_inspector_as_its_findings(python):
-    printed = python("-m", "IPython", "--simple-prompt", typed=PROGRAM + "gs.inspect(t)\n")
+    printed = python("-m", "IPython", "--no-banner", "--simple-prompt", typed=PROGRAM + "gs.inspect(t)\n")
     shown = printed.partition("widgets: False")[2]
     assert "<Inspector: 4 nodes" in shown and "nan_gradient  In[" in shown
     assert "the graph and its gradient flow" not in shown
