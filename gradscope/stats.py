@@ -3,13 +3,13 @@
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from itertools import islice, pairwise
+from itertools import count, islice, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gradscope.backend import Array, fetch, is_gpu_array
+from gradscope.backend import GPU_IN_USE, Array, fetch, is_gpu_array
 
 Positions: TypeAlias = NDArray[np.intp]
 SUMMARY = np.dtype([("norm", "f8"), ("rms", "f8"), ("max_abs", "f8"), ("zero_fraction", "f8"), ("finite", "?")])
@@ -18,7 +18,7 @@ SUMMARY = np.dtype([("norm", "f8"), ("rms", "f8"), ("max_abs", "f8"), ("zero_fra
 _SAFE_SQUARES = (1e-28, 1e30)
 # Arrays up to this size are measured in stacks, where NumPy's cost per call would otherwise dominate.
 _STACKED_SIZE = 4096
-_FEW_ARRAYS = 10
+_FEW_ARRAYS = 32
 _SMALLEST_STACK = 4
 _STACK_ELEMENTS = 1 << 16
 # BLAS sums float32 in float32, so long sums go in pieces.
@@ -59,12 +59,15 @@ def _as_real(x: Array) -> Array:
 
 def sum_of_squares(x: Array) -> Array:
     """The sum of the squared magnitudes, left on the device of `x`. Hand it to `norm_from`: it may be out of range."""
-    flat = _as_real(x).ravel("K")
+    return _flat_squares(_as_real(x).ravel("K"))
+
+
+def _flat_squares(flat: Array) -> Array:
     if type(flat) is not np.ndarray and is_gpu_array(flat):
         return np.square(flat, dtype=np.float64).sum()
     if flat.size <= _DOT_ELEMENTS:
         return float(np.vdot(flat, flat))
-    return sum(sum_of_squares(flat[i : i + _DOT_ELEMENTS]) for i in range(0, flat.size, _DOT_ELEMENTS))
+    return sum(_flat_squares(flat[i : i + _DOT_ELEMENTS]) for i in range(0, flat.size, _DOT_ELEMENTS))
 
 
 def norm_from(squares: float, x: Array) -> float:
@@ -112,8 +115,8 @@ def start_norms(arrays: Sequence[Array]) -> Pending:
 
 def _norms_from(squares: NDArray[np.float64], arrays: Sequence[Array], nonzero: Any = True) -> NDArray[np.float64]:
     """`norm_from` for many arrays. Those known to be all zero need no second look."""
-    found = np.sqrt(squares)
-    for i in np.flatnonzero(~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1])) & nonzero).tolist():
+    found, is_safe = np.sqrt(squares), (squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1])
+    for i in (nonzero & ~is_safe).nonzero()[0].tolist():
         found[i] = norm_from(squares[i], arrays[i])
     return found
 
@@ -123,16 +126,19 @@ def _sizes(arrays: Sequence[Array]) -> Positions:
 
 
 def _grouped(arrays: Sequence[Array], sizes: Positions) -> tuple[list[int], list[Positions]]:
-    """The positions of the arrays to measure one by one, and of each stack of small ones. Empty arrays are left out."""
+    """The positions of the arrays to measure one by one, and of each stack of small ones. A size of 0 leaves one out."""
+    if len(arrays) < _FEW_ARRAYS:
+        return sizes.nonzero()[0].tolist(), []
     kinds = sizes
-    if len({x.dtype for x in arrays}) > 1 or len(set(map(type, arrays))) > 1:
+    if len({x.dtype for x in arrays}) > 1 or GPU_IN_USE:
         numbers: dict[Any, int] = {}
-        kinds = np.array([numbers.setdefault((x.size, x.dtype, type(x)), len(numbers)) for x in arrays])
+        families = [numbers.setdefault((x.dtype, is_gpu_array(x)), len(numbers)) for x in arrays]
+        kinds = sizes + (sizes.max() + 1) * np.array(families)
     order = kinds.argsort(kind="stable")
     ends = np.flatnonzero(kinds[order[1:]] != kinds[order[:-1]]) + 1
     alone: list[int] = []
     stacks: list[Positions] = []
-    for start, end in pairwise([0, *ends.tolist(), len(order)] if len(order) else []):
+    for start, end in pairwise([0, *ends.tolist(), len(order)]):
         size = int(sizes[order[start]])
         if size and (size > _STACKED_SIZE or end - start < _SMALLEST_STACK):
             alone += order[start:end].tolist()
@@ -157,7 +163,9 @@ def _rows(arrays: Sequence[Array], chosen: Positions) -> Array:
 def _measure(x: Array) -> tuple[Array, Array, Array, Array]:
     """The sum of squares, the largest and smallest element and the number of zeros, left on the device."""
     flat = _as_real(x).ravel("K")
-    return sum_of_squares(flat), flat.max(), flat.min(), np.count_nonzero(flat == 0)
+    # On the host, `argmax` takes a fifth as long as `max` to start, and it too stops at a NaN.
+    ends = (flat[flat.argmax()], flat[flat.argmin()]) if type(flat) is np.ndarray else (flat.max(), flat.min())
+    return _flat_squares(flat), *ends, np.count_nonzero(flat == 0)
 
 
 def _measure_rows(rows: Array) -> tuple[Array, Array, Array]:
@@ -165,7 +173,7 @@ def _measure_rows(rows: Array) -> tuple[Array, Array, Array]:
     sizes, zeros = abs(rows), rows == 0
     if is_gpu_array(rows):
         return np.square(rows, dtype=np.float64).sum(axis=1), sizes.max(axis=1), zeros.sum(axis=1)
-    # Along rows, `argmax` is several times faster than `max`, and it too stops at a NaN.
+    # Along rows, `argmax` is several times faster than `max`.
     peaks = sizes[np.arange(len(rows)), sizes.argmax(axis=1)]
     return np.vecdot(rows, rows), peaks, zeros.sum(axis=1, dtype=np.uint16) if zeros.any() else 0
 
@@ -183,12 +191,14 @@ def summarize(arrays: Sequence[Array]) -> NDArray[Any]:
     # Sums, reshapes and reductions hand on a gradient or a view of it, so about half need no measuring of their own.
     measured, own_sizes = list(arrays), _sizes(arrays)
     sizes = own_sizes.copy()
-    for i in np.flatnonzero(sizes > _STACKED_SIZE).tolist():
+    for i in (sizes > _STACKED_SIZE).nonzero()[0].tolist():
         if arrays[i].base is not None:
             measured[i] = _underlying(arrays[i])
             sizes[i] = measured[i].size
-    _, firsts, rows = np.unique(np.fromiter(map(id, measured), np.uintp), return_index=True, return_inverse=True)
-    norm, peaks, zeros = _measure_all([measured[i] for i in firsts.tolist()], sizes[firsts])[:, rows]
+    first_position: dict[int, int] = {}
+    firsts = np.fromiter(map(first_position.setdefault, map(id, measured), count()), np.intp)
+    to_measure = sizes * (firsts == np.arange(len(firsts)))
+    norm, peaks, zeros = _measure_all(measured, to_measure).take(firsts, axis=1)
     sizes = np.maximum(sizes, 1)
     table = np.empty(len(arrays), SUMMARY)
     with np.errstate(over="ignore"):

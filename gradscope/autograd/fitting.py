@@ -9,6 +9,8 @@ import numpy as np
 from gradscope.backend import Array, Shape
 from gradscope.ops.sources import cast
 
+_ON_HOST = (np.ndarray, np.generic)
+
 
 class _Broadcast(NamedTuple):
     """The axes along which an input was broadcast."""
@@ -48,16 +50,16 @@ def _summed(g: Array, broadcast: _Broadcast) -> Array:
     return (cast(g, np.float32) if g.dtype == np.float16 else g).sum(broadcast.axes)
 
 
+@functools.lru_cache(maxsize=4096)
+def _spread_strides(g_shape: Shape, dtype: np.dtype[np.generic], shape: Shape) -> tuple[int, ...]:
+    return np.broadcast_to(np.empty(g_shape, dtype), shape).strides
+
+
 def _spread(g: Array, shape: Shape) -> Array:
-    if not isinstance(g, np.ndarray | np.generic) or not g.flags.c_contiguous or not g.size:
+    if not isinstance(g, _ON_HOST) or not g.flags.c_contiguous or not g.size:
         return np.broadcast_to(g, shape)
     # The same view as `broadcast_to` makes, without the iterator that it builds to find the strides.
-    strides = [0] * (len(shape) - g.ndim)
-    for n, wanted, stride in zip(g.shape, shape[len(strides) :], g.strides, strict=True):
-        if n != 1 and n != wanted:
-            return np.broadcast_to(g, shape)
-        strides.append(0 if n == 1 else stride)
-    return np.ndarray(shape, g.dtype, np.asarray(g), 0, strides)
+    return np.ndarray(shape, g.dtype, np.asarray(g), 0, _spread_strides(g.shape, g.dtype, shape))
 
 
 def fit(g: Array, like: Array) -> Array:

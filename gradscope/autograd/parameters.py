@@ -12,12 +12,14 @@ def named_items(params: Any, prefix: str = "") -> Iterator[tuple[str | None, Any
     """The tensors or arrays in a module or in nested dicts and iterables, each with its dotted path if it has one."""
     if hasattr(params, "named_parameters"):
         params = dict(params.named_parameters())
-    if isinstance(params, Mapping):
+    if isinstance(params, Tensor):
+        yield prefix or None, params
+    elif isinstance(params, Mapping):
         for key, value in params.items():
             yield from named_items(value, f"{prefix}.{key}" if prefix else str(key))
     elif isinstance(params, tuple) and len(params) == 2 and isinstance(params[0], str):
         yield from named_items(params[1], params[0])
-    elif isinstance(params, Iterable) and not isinstance(params, Tensor | str) and not is_array(params):
+    elif isinstance(params, Iterable) and not isinstance(params, str) and not is_array(params):
         for position, value in enumerate(params):
             nested = isinstance(value, Mapping) or hasattr(value, "named_parameters")
             yield from named_items(value, f"{prefix}.{position}" if prefix else str(position) if nested else "")

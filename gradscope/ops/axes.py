@@ -4,7 +4,7 @@ import math
 from typing import TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradscope.backend import Array, Shape
 from gradscope.ops.operands import along
@@ -22,7 +22,9 @@ def reduced_count(x: Array, axis: Axis) -> int:
     if axis is None:
         return int(x.size)
     shape: Shape = x.shape
-    return shape[axis] if type(axis) is int and shape else math.prod(shape[i] for i in reduced_axes(x, axis))
+    if type(axis) is int and shape:
+        return shape[normalize_axis_index(axis, len(shape))]
+    return math.prod(shape[i] for i in reduced_axes(x, axis))
 
 
 def kept_shape(x: Array, axis: Axis) -> Shape:

@@ -18,7 +18,8 @@ from gradscope.ops.sources import cast
 
 
 def _rows(x: Array) -> Array:
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    width = x.shape[-1]
+    return x.reshape(-1 if width else math.prod(x.shape[:-1]), width)
 
 
 def _matmul(x: Array, y: Array) -> Array:

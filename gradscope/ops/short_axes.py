@@ -4,12 +4,10 @@ NumPy pays a fixed price for each run of elements, so it reduces a pooling windo
 slower than it combines whole slices.
 """
 
-import math
-
 import numpy as np
 
 from gradscope.backend import Array
-from gradscope.ops.axes import Axis, kept_shape, reduced_axes
+from gradscope.ops.axes import Axis, kept_shape, reduced_axes, reduced_count
 
 _MIN_RESULTS = 1000
 _MIN_ROWS, _MAX_ROW = 100, 512
@@ -20,7 +18,7 @@ _MAX_SLICES, _MAX_CACHED_SLICES, _CACHE_BYTES = 4, 12, 4 << 20
 def _suits_slices(x: Array, axis: Axis) -> bool:
     if x.size < 2 * _MIN_RESULTS or type(x) is not np.ndarray or x.dtype.char not in "fd":
         return False
-    count = math.prod(x.shape[i] for i in reduced_axes(x, axis))
+    count = reduced_count(x, axis)
     most = _MAX_CACHED_SLICES if x.nbytes <= _CACHE_BYTES else _MAX_SLICES
     return 2 <= count <= most and x.size >= count * _MIN_RESULTS
 

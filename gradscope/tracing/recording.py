@@ -60,6 +60,9 @@ class Recording:
         return {node: inputs for run in self.passes for node, inputs in zip(run.order, run.edges, strict=True)}
 
     def _adopt(self, outsider: Node) -> None:
+        if outsider.inputs == () and outsider not in self.ids:
+            self._number(outsider, ())
+            return
         found: dict[Node, Inputs] = {}
         waiting = [outsider]
         while waiting:
@@ -68,9 +71,12 @@ class Recording:
                 found[node] = self._pass_edges.get(node, ()) if node.inputs is None else node.inputs
                 waiting += [parent for parent in found[node] if isinstance(parent, Node)]
         for node in sorted(found, key=operator.attrgetter("serial")):
-            self.ids[node] = len(self.nodes)
-            self.nodes.append(node)
-            self.edges.append(found[node])
+            self._number(node, found[node])
+
+    def _number(self, node: Node, inputs: Inputs) -> None:
+        self.ids[node] = len(self.nodes)
+        self.nodes.append(node)
+        self.edges.append(inputs)
 
     def __len__(self) -> int:
         return len(self.nodes)
