@@ -126,7 +126,7 @@ def _sizes(arrays: Sequence[Array]) -> Positions:
 
 
 def _grouped(arrays: Sequence[Array], sizes: Positions) -> tuple[list[int], list[Positions]]:
-    """The positions of the arrays to measure one by one, and of each stack of small ones. A size of 0 leaves one out."""
+    """The positions of the arrays to measure one by one, and of each stack of small ones. Size 0 leaves one out."""
     if len(arrays) < _FEW_ARRAYS:
         return sizes.nonzero()[0].tolist(), []
     kinds = sizes

@@ -19,9 +19,10 @@ from gradscope.training.measure import start_measuring, start_update_ratios, unm
 from gradscope.training.observation import Observation, Reading
 from gradscope.training.traces import KeptTraces
 
-# Above this many gradient elements, all statistics but norms and update ratios would slow a step noticeably. They are
-# then taken at every few steps, and whenever the global norm jumps or is not finite.
-_SMALL_MODEL, _CLOSE_LOOK_EVERY = 100_000, 4
+# Above this many gradient elements, all statistics but norms would slow a step noticeably. They are
+# then taken at every few steps, and whenever the global norm jumps or is not finite. The period is a prime, so that
+# it does not keep time with gradient accumulation or alternating updates.
+_SMALL_MODEL, _CLOSE_LOOK_EVERY = 100_000, 7
 
 
 class Outcome(NamedTuple):
@@ -56,25 +57,32 @@ class Recorder:
         self._examiner = Examiner(log)
         # By parameter: its value at the latest step, and its row among that step's entries.
         self._weights: dict[str, tuple[Array, int | None]] = {}
+        self._looked_closely = True
+        # The parameters that an update has been seen to change.
+        self._movers: set[str] = set()
 
     def _follow_weights(self, observation: Observation, rows: dict[str, int]) -> stats.Pending:
         """Give the step before the size of the update that followed it, and say which parameters moved."""
-        earlier, moved, updates = self._weights, {}, {}
+        earlier, ratios_found, updates, moved = self._weights, {}, {}, {}
         self._weights = {r.name: (r.weight, rows.get(r.name)) for r in observation.parameters if r.weight is not None}
         for name, (weight, _) in self._weights.items():
             before, _ = earlier.get(name, (None, None))
             if before is not None and before.shape == weight.shape and is_gpu_array(before) == is_gpu_array(weight):
-                moved[name] = 0.0
-                if before is not weight:
+                if before is weight:
+                    ratios_found[name] = 0.0
+                elif self._looked_closely or name not in self._movers:
                     updates[name] = before, weight
+                else:
+                    moved[name] = True
 
         def finish(found: list[float]) -> dict[str, bool]:
-            moved.update(zip(updates, found, strict=True))
+            ratios_found.update(zip(updates, found, strict=True))
             ratios = self.history[-1].entries["update_ratio"] if self.history else np.empty(0)
-            for name, ratio in moved.items():
+            for name, ratio in ratios_found.items():
                 if (row := earlier[name][1]) is not None and row < len(ratios):
                     ratios[row] = ratio
-            return {name: ratio != 0 for name, ratio in moved.items()}
+            self._movers.update(name for name, ratio in ratios_found.items() if ratio != 0)
+            return moved | {name: ratio != 0 for name, ratio in ratios_found.items()}
 
         return stats.together([start_update_ratios(list(updates.values()))], finish)
 
@@ -95,6 +103,7 @@ class Recorder:
         norm = math.nan if any(map(math.isnan, sizes)) else math.hypot(*sizes)
         if not is_due and not norm <= 2 * self.history[-1].global_norm:
             (close_look,) = stats.settle(_start_close_look(observation))
+        self._looked_closely = bool(close_look)
         readings, entries = close_look or (readings, unmeasured(gradients, sizes))
         entries["series"] = [self.history.number(reading.name, reading.kind) for reading in readings]
         record = StepRecord(step, math.nan if loss is None else loss, norm, norm, entries=entries)

@@ -122,13 +122,15 @@ def test_a_large_model_has_norms_at_every_step_and_details_at_some_and_at_jumps(
     rng, debugger = np.random.default_rng(0), gs.GradientDebugger()
     weights = {"dense": rng.normal(size=(400, 300)), "table": np.ones((400, 300))}
     for step in range(9):
-        g = np.full((400, 300), 10.0 if step == 6 else 1.0)
+        g = np.full((400, 300), 10.0 if step == 4 else 1.0)
         debugger.record({"dense": g, "table": g.copy()}, weights=weights)
         weights["dense"] *= 1.01
         weights["table"][step] = -1
     series = debugger.history.series("dense")
-    assert np.flatnonzero(np.isfinite(series["mean"])).tolist() == [0, 4, 6, 8]
-    np.testing.assert_allclose(series["norm"][5:7], np.array([1, 10]) * 120_000**0.5)
-    np.testing.assert_allclose(series["update_ratio"][:-1], 0.01)
-    np.testing.assert_allclose(debugger.history.series("table")["update_ratio"][:-1], 0.1)
-    assert debugger.history.histogram("dense", 7).edges[-1] == 16
+    close_looks = [0, 4, 7]
+    assert np.flatnonzero(np.isfinite(series["mean"])).tolist() == close_looks
+    assert np.flatnonzero(np.isfinite(series["update_ratio"])).tolist() == close_looks
+    np.testing.assert_allclose(series["norm"][3:5], np.array([1, 10]) * 120_000**0.5)
+    np.testing.assert_allclose(series["update_ratio"][close_looks], 0.01)
+    np.testing.assert_allclose(debugger.history.series("table")["update_ratio"][close_looks], 0.1)
+    assert debugger.history.histogram("dense", 5).edges[-1] == 16
