@@ -11,6 +11,8 @@ import numpy as np
 import gradscope as gs
 from benchmarks.timing import duration, print_table
 
+SMALL = 2_000
+
 
 def leaf(*shape):
     return gs.tensor(np.random.default_rng(0).normal(size=shape), requires_grad=True)
@@ -62,34 +64,47 @@ ANALYSES = {
     "DiGraph": lambda t: t.graph,
     "diagnose": lambda t: gs.diagnose(t),
     "replay": lambda t: gs.replay(t),
-    "check_nodes, fast": lambda t: gs.check_nodes(t, config=gs.GradCheckConfig.fast()),
+    "check_nodes, fast": lambda t: gs.check_nodes(
+        t, config=gs.GradCheckConfig.fast(), progress=lambda done, total: None
+    ),
     "plot_graph": lambda t: gs.plot_graph(t),
     "save and load": save_and_load,
 }
 
 
+def seconds_and_collecting(job, subject):
+    marks = []
+    gc.callbacks.append(lambda phase, details: marks.append(time.perf_counter()))
+    start = time.perf_counter()
+    job(subject)
+    seconds = time.perf_counter() - start
+    gc.callbacks.pop()
+    return seconds, sum(marks[1::2]) - sum(marks[::2])
+
+
 def cost(prepare, job, repeats):
-    """Mean seconds and peak bytes of `job(prepare())`, without the preparation."""
-    seconds = 0.0
-    for repeat in range(repeats + 1):
+    """Mean seconds, those outside the garbage collector, and peak bytes of `job(prepare())`, less the preparation."""
+
+    def fresh():
         subject = prepare()
         # A small pass first, so that the job is not charged for releasing the graph before it.
         leaf().backward()
         gc.collect()
-        if repeat == repeats:
-            tracemalloc.start()
-        start = time.perf_counter()
-        job(subject)
-        seconds += (time.perf_counter() - start) * (repeat < repeats)
+        return subject
+
+    seconds, collecting = np.mean([seconds_and_collecting(job, fresh()) for _ in range(repeats)], axis=0)
+    subject = fresh()
+    tracemalloc.start()
+    job(subject)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return seconds / repeats, peak
+    return np.array([seconds, seconds - collecting, peak])
 
 
-def growth(title, prepare, job, n=2000):
-    job(prepare(n // 10))
-    small, large = cost(lambda: prepare(n), job, 3), cost(lambda: prepare(10 * n), job, 1)
-    return [title, duration(small[0]), duration(large[0]), f"{large[0] / small[0]:.1f}", f"{large[1] / small[1]:.1f}"]
+def growth(title, prepare, job):
+    job(prepare(SMALL // 10))
+    small, large = cost(lambda: prepare(SMALL), job, 5), cost(lambda: prepare(10 * SMALL), job, 2)
+    return [title, duration(small[0]), duration(large[0]), *(f"{ratio:.1f}" for ratio in large / small)]
 
 
 def main():
@@ -98,7 +113,11 @@ def main():
     for program in programs[:2]:
         for name, job in ANALYSES.items():
             rows.append(growth(f"{name}: {program.__name__}", lambda n, p=program: traced(p, n), job))
-    print_table("Ten times the work", ["", "2,000 ops", "20,000 ops", "time ×", "memory ×"], rows)
+    print_table(
+        "Ten times the work",
+        ["", f"{SMALL:,} ops", f"{10 * SMALL:,} ops", "time ×", "outside the collector ×", "memory ×"],
+        rows,
+    )
     start = time.perf_counter()
     measured = len(traced(chain, 1_000_000).flow())
     print(f"\nA trace of {measured:,} nodes with its flow: {duration(time.perf_counter() - start)}")

@@ -8,7 +8,7 @@ import gradscope as gs
 PACKAGE = Path(gs.__file__).parent
 # Each layer imports only from itself and those before it.
 LAYERS = [
-    "errors", "backend", "stats", "display",
+    "errors", "backend", "stats", "display", "collector",
     "settings", "ops", "autograd", "nn", "optim", "clipping", "tracing", "checking",
     "diagnosis", "training", "storage", "plots", "widgets", "magic",
 ]  # fmt: skip

@@ -1,29 +1,15 @@
 """Saving traces and training runs, and opening them again. The format is in docs/file-format.md."""
 
-import contextlib
-import gc
 import os
 import zipfile
-from collections.abc import Iterator
 
+from gradscope.collector import collector_paused
 from gradscope.errors import ArgumentTypeError, FileFormatError
 from gradscope.storage.archive import read_archive, write_archive
 from gradscope.storage.files import FilePath, reading, replacing
 from gradscope.storage.traces import Reader, Writer
 from gradscope.tracing.context import TracerContext
 from gradscope.training import GradientDebugger
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A document is millions of lists with no cycle. Searching them again and again would triple the time."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def save(obj: TracerContext | GradientDebugger, path: FilePath) -> None:
@@ -35,13 +21,13 @@ def save(obj: TracerContext | GradientDebugger, path: FilePath) -> None:
         raise ArgumentTypeError(f"gs.save(obj, path) saves a trace or a GradientDebugger, not {type(obj).__name__}.")
     kind, content = ("trace", obj) if isinstance(obj, TracerContext) else ("debugger", obj.state())
     writer = Writer()
-    with replacing(path) as file, _collector_paused():
+    with replacing(path) as file, collector_paused():
         write_archive(file, kind, writer.document(content), writer.encode.arrays)
 
 
 def load(path: FilePath) -> TracerContext | GradientDebugger:
     """Open what `gs.save` wrote, on the CPU. No code in the file is run."""
-    with reading(path) as file, _collector_paused():
+    with reading(path) as file, collector_paused():
         name = repr(os.fspath(path))
         try:
             with zipfile.ZipFile(file) as archive:

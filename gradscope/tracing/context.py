@@ -4,6 +4,7 @@ import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import Token
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ from gradscope.backend import Array, Shape, copy_of, device_of, is_gpu_array, to
 from gradscope.clipping.clipper import clip_arrays, require_strategy
 from gradscope.clipping.results import ClippingResult, ClippingResults
 from gradscope.clipping.strategies import Strategy
+from gradscope.collector import collector_paused
 from gradscope.errors import ArgumentTypeError, TraceError, UnsupportedError
 from gradscope.tracing.recording import Recording
 from gradscope.tracing.source import Source
@@ -31,7 +33,6 @@ if TYPE_CHECKING:
 
 FLOW = np.dtype([("node", "i8"), *stats.SUMMARY.descr])
 _SUMMARY_COLUMNS = list(stats.SUMMARY.names or ())
-_GRAPH_ATTRIBUTES = ("op", "name", "shape", "dtype", "inputs", "file", "line", "scope", "requires_grad")
 
 
 class Node:
@@ -168,7 +169,8 @@ class TracerContext(Tape):
         """The result of `build`, kept until the trace grows."""
         self.recording  # noqa: B018 (numbering new nodes drops what is out of date)
         if key not in self._derived:
-            self._derived[key] = build()
+            with collector_paused():
+                self._derived[key] = build()
         return self._derived[key]
 
     def interceptors(self, upcoming: Pass) -> Interceptors:
@@ -214,14 +216,29 @@ class TracerContext(Tape):
     def _build_graph(self) -> "nx.DiGraph[int]":
         import networkx as nx
 
-        flow = self.flow()
+        flow, recording = self.flow(), self.recording
         norms = dict(zip(flow["node"].tolist(), flow["norm"].tolist(), strict=True))
-        graph = nx.DiGraph()
-        for node in self.nodes():
-            attributes = {name: getattr(node, name) for name in _GRAPH_ATTRIBUTES}
-            graph.add_node(node.id, grad_norm=norms.get(node.id), **attributes)
-            for parent in attributes["inputs"]:
-                graph.add_edge(parent, node.id)
+        # Nodes in one call share a scope.
+        one_in_each = {node.call: i for i, node in enumerate(recording.nodes)}
+        scopes = {call: recording.scope(i) for call, i in one_in_each.items()}
+        graph, edges = nx.DiGraph(), list[tuple[int, int]]()
+        for i, (node, name) in enumerate(zip(recording.nodes, recording.names, strict=True)):
+            source, inputs, stored = recording.source(i), recording.inputs(i), node.stored
+            graph.add_node(
+                i,
+                op=node.op.name,
+                name=name,
+                shape=stored.shape,
+                dtype=stored.dtype,
+                inputs=inputs,
+                file=source.file,
+                line=source.line,
+                scope=scopes[node.call],
+                requires_grad=node.needs_grad,
+                grad_norm=norms.get(i),
+            )
+            edges += zip(inputs, repeat(i))
+        graph.add_edges_from(edges)
         return graph
 
     @property

@@ -32,13 +32,17 @@ def _histogram(finite: Array, low: float, high: float) -> dict[str, Any]:
     return {"counts": counts.tolist(), "low": brief(low), "high": brief(high), "zero": zero, "sampled": sampled}
 
 
+def _in_bands(matrix: Array, most: int, extreme: Callable[..., Array]) -> Array:
+    """The extreme of each band of rows. All but the last are of one height, so that a diagonal stays straight."""
+    height = math.ceil(len(matrix) / most)
+    whole = len(matrix) - len(matrix) % height
+    bands = extreme(matrix[:whole].reshape(-1, height, matrix.shape[1]), 1)
+    return np.concatenate([bands, extreme(matrix[whole:], 0)[None]]) if whole < len(matrix) else bands
+
+
 def _pooled(matrix: Array, extreme: Callable[..., Array]) -> NDArray[np.float64]:
     """Pooled where the matrix lives, so that only the cells come to the host."""
-    rows, columns = matrix.shape
-    # Blocks of one size, so that a diagonal stays straight.
-    height, width = math.ceil(rows / MAX_ROWS), math.ceil(columns / MAX_COLUMNS)
-    bands = np.stack([extreme(matrix[top : top + height], 0) for top in range(0, rows, height)])
-    cells = np.stack([extreme(bands[:, left : left + width], 1) for left in range(0, columns, width)], 1)
+    cells = _in_bands(_in_bands(matrix, MAX_ROWS, extreme).T, MAX_COLUMNS, extreme).T
     return np.asarray(to_host(cells), np.float64)
 
 
@@ -51,7 +55,7 @@ def _heat_map(x: Array, peak: float) -> dict[str, Any]:
     finite = np.where(np.isfinite(cells), cells, 0)
     levels = np.sign(finite) * np.clip(np.ceil(abs(finite) / (peak or 1) * 26), 1, 26)
     letters = np.select([np.isnan(cells), np.isinf(cells)], [NAN, INFINITE], _LEVELS[levels.astype(np.intp) + 26])
-    return {"rows": ["".join(row) for row in letters], "size": matrix.shape, "peak": brief(peak)}
+    return {"rows": ["".join(row) for row in letters.tolist()], "size": matrix.shape, "peak": brief(peak)}
 
 
 def summarize_array(array: Array) -> dict[str, Any]:
