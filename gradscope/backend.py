@@ -1,6 +1,7 @@
 """The seam between NumPy and CuPy, and the only file that names CuPy."""
 
 import functools
+import math
 import os
 import sys
 import weakref
@@ -17,6 +18,8 @@ Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 
 _DEVICES = {"cpu": "cpu", "gpu": "gpu", "cuda": "gpu", "auto": "auto"}
+# Up to this size, copying two arrays to bytes is the quicker way to compare them.
+_COMPARED_AS_BYTES = 16 << 10
 _chosen_device: str | None = None
 # Empty until something is put on a GPU. Hot paths test this where a call would cost too much.
 GPU_IN_USE: set[ModuleType] = set()
@@ -185,7 +188,8 @@ def same_bits(a: Array, b: Array) -> bool:
     """Whether two arrays are identical, counting NaN as equal to itself and -0.0 as unlike 0.0."""
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
-    if a.nbytes <= 16384 and not is_gpu_array(a):
+    if a.nbytes <= _COMPARED_AS_BYTES and not is_gpu_array(a):
         return bool(a.tobytes() == b.tobytes())
-    word = f"u{min(a.itemsize & -a.itemsize, 8)}"
+    # The widest unsigned integer, of up to 8 bytes, that divides an element.
+    word = f"u{math.gcd(a.itemsize, 8)}"
     return bool((a.ravel().view(word) == b.ravel().view(word)).all())

@@ -27,10 +27,24 @@ def number(x: float | None) -> str:
     """Three significant digits."""
     if x is None:
         return "–"
-    return "NaN" if math.isnan(x) else f"{x:,.0f}" if 1000 <= abs(x) < 1e6 else f"{x:.3g}"
+    if math.isnan(x):
+        return "NaN"
+    return f"{x:,.0f}" if 1000 <= abs(x) < 1e6 else f"{x:.3g}"
+
+
+def percent(share: float) -> str:
+    """A share that is 0% or 100% only when it is exactly that."""
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """The first `most` names, and how many more there are."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def count(n: int, noun: str, plural: str | None = None) -> str:
+    """A number with its noun, as in "1 node" and "1,200 nodes"."""
     return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
 
 

@@ -10,7 +10,7 @@ class ArgumentError(GradscopeError, ValueError):
 
 
 class IndexRangeError(ArgumentError, IndexError):
-    """A class label or a token that is out of range."""
+    """An index, a class label or a token that is out of range."""
 
 
 class ArgumentTypeError(GradscopeError, TypeError):

@@ -16,10 +16,10 @@ from gradscope.autograd.tensor import Tensor
 from gradscope.backend import Array, copy_of, is_array, to_device, to_host
 from gradscope.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from gradscope.nn.absent import explaining_absence
-from gradscope.nn.arguments import fraction, non_negative, require_shape
+from gradscope.nn.arguments import require_shape
 from gradscope.nn.module import clear_gradients
 from gradscope.nn.parameter import assign, is_parameter
-from gradscope.settings import checked_number
+from gradscope.settings import checked_number, fraction, non_negative
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
 __getattr__ = explaining_absence("gs.optim", "SGD, Adam or AdamW, or subclass Optimizer and write step()")
@@ -39,6 +39,10 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "dampening": fraction,
     "betas": _betas,
 }
+
+
+def _is_group(x: object) -> bool:
+    return isinstance(x, Mapping) and "params" in x
 
 
 def _checked(group: Group) -> Group:
@@ -74,7 +78,7 @@ class Optimizer:
         self.state: defaultdict[Tensor, State] = defaultdict(dict)
         if isinstance(params, Iterable) and not isinstance(params, Mapping | Tensor) and not is_array(params):
             params = list(params)
-        grouped = isinstance(params, list) and params and all(isinstance(g, Mapping) and "params" in g for g in params)
+        grouped = isinstance(params, list) and params and all(map(_is_group, params))
         for group in params if grouped else [{"params": params}]:
             self.add_param_group(group)
         if not any(map(is_parameter, self._parameters())):
@@ -110,6 +114,7 @@ class Optimizer:
             group["lr"] = non_negative("lr", lr)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set each parameter's `.grad` to None, or else to zeros."""
         clear_gradients(self._parameters(), set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

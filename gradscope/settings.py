@@ -1,7 +1,8 @@
-"""Checks of the numbers that users pass as settings."""
+"""Checks of the numbers and choices that users pass as settings."""
 
+import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradscope.backend import is_array
@@ -21,6 +22,24 @@ def checked_number(name: str, value: Any, wanted: str, allowed: Callable[[float]
 
 def positive(name: str, value: Any) -> float:
     return checked_number(name, value, "a positive number", lambda x: x > 0)
+
+
+def one_of(name: str, value: Any, options: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ArgumentError(f"{name} must be {' or '.join(map(repr, options))}, not {value!r}.")
+    return value
+
+
+def fraction(name: str, value: Any) -> float:
+    return checked_number(name, value, "a number from 0 to 1", lambda x: 0 <= x <= 1)
+
+
+def non_negative(name: str, value: Any) -> float:
+    return checked_number(name, value, "a finite number from 0 up", lambda x: 0 <= x < math.inf)
+
+
+def finite(name: str, value: Any) -> float:
+    return checked_number(name, value, "a finite number", math.isfinite)
 
 
 def checked_count(name: str, value: Any, *, least: int = 0) -> int:

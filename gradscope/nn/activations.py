@@ -10,11 +10,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradscope.backend import Array
 from gradscope.errors import ArgumentError
-from gradscope.nn.arguments import finite, floating, one_of
+from gradscope.nn.arguments import floating
 from gradscope.nn.module import Module
 from gradscope.ops import nn_activations as ops
 from gradscope.ops.nn_normalization import LOG_SOFTMAX, LOGSUMEXP, SOFTMAX
-from gradscope.settings import positive
+from gradscope.settings import finite, one_of, positive
 
 _GELUS = {"none": ops.GELU, "tanh": ops.GELU_TANH}
 
@@ -25,10 +25,12 @@ def relu(input: Any) -> Array:
 
 
 def leaky_relu(input: Any, negative_slope: float = 0.01) -> Array:
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
     return ops.LEAKY_RELU(floating(input), slope=finite("negative_slope", negative_slope))
 
 
 def elu(input: Any, alpha: float = 1.0) -> Array:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return ops.ELU(floating(input), alpha=finite("alpha", alpha))
 
 
@@ -38,14 +40,17 @@ def gelu(input: Any, approximate: str = "none") -> Array:
 
 
 def silu(input: Any) -> Array:
+    """`x * sigmoid(x)`."""
     return ops.SILU(floating(input))
 
 
 def sigmoid(input: Any) -> Array:
+    """`1 / (1 + exp(-x))`, without overflow."""
     return ops.SIGMOID(floating(input))
 
 
 def tanh(input: Any) -> Array:
+    """`np.tanh`, under PyTorch's name."""
     return np.tanh(floating(input))
 
 
@@ -83,6 +88,8 @@ def logsumexp(input: Any, dim: Any = None, keepdim: bool = False, *, axis: Any =
 
 
 class ReLU(Module):
+    """`relu` as a module."""
+
     def __init__(self, inplace: bool = False) -> None:
         pass
 
@@ -91,6 +98,8 @@ class ReLU(Module):
 
 
 class LeakyReLU(Module):
+    """`leaky_relu` as a module."""
+
     _shown = ("negative_slope",)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
@@ -101,6 +110,8 @@ class LeakyReLU(Module):
 
 
 class ELU(Module):
+    """`elu` as a module."""
+
     _shown = ("alpha",)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
@@ -111,6 +122,8 @@ class ELU(Module):
 
 
 class GELU(Module):
+    """`gelu` as a module."""
+
     _shown = ("approximate",)
 
     def __init__(self, approximate: str = "none") -> None:
@@ -121,6 +134,8 @@ class GELU(Module):
 
 
 class SiLU(Module):
+    """`silu` as a module."""
+
     def __init__(self, inplace: bool = False) -> None:
         pass
 
@@ -129,16 +144,22 @@ class SiLU(Module):
 
 
 class Sigmoid(Module):
+    """`sigmoid` as a module."""
+
     def forward(self, input: Any) -> Array:
         return sigmoid(input)
 
 
 class Tanh(Module):
+    """`tanh` as a module."""
+
     def forward(self, input: Any) -> Array:
         return tanh(input)
 
 
 class Softplus(Module):
+    """`softplus` as a module."""
+
     _shown = ("beta",)
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
@@ -149,6 +170,8 @@ class Softplus(Module):
 
 
 class Softmax(Module):
+    """`softmax` as a module."""
+
     _shown = ("dim",)
 
     def __init__(self, dim: int | None = None) -> None:
@@ -159,5 +182,7 @@ class Softmax(Module):
 
 
 class LogSoftmax(Softmax):
+    """`log_softmax` as a module."""
+
     def forward(self, input: Any) -> Array:
         return log_softmax(input, self.dim)

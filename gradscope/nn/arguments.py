@@ -1,7 +1,7 @@
 """What layers and losses do with their arguments before any op runs."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from gradscope.backend import Array, Shape, fetch
 from gradscope.errors import ArgumentError, ArgumentTypeError, IndexRangeError
 from gradscope.ops.operands import as_array, has_tensor
 from gradscope.ops.sources import cast
-from gradscope.settings import checked_count, checked_number
+from gradscope.settings import checked_count
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -70,24 +70,6 @@ def require_shape(name: str, x: Array | None, *allowed: Shape) -> None:
 
 def broadcasts_to(shape: Shape, whole: Shape) -> bool:
     return len(shape) <= len(whole) and all(n in (1, m) for n, m in zip(shape[::-1], whole[::-1], strict=False))
-
-
-def one_of(name: str, value: Any, options: Sequence[str]) -> str:
-    if not isinstance(value, str) or value not in options:
-        raise ArgumentError(f"{name} must be {' or '.join(map(repr, options))}, not {value!r}.")
-    return value
-
-
-def fraction(name: str, value: Any) -> float:
-    return checked_number(name, value, "a number from 0 to 1", lambda x: 0 <= x <= 1)
-
-
-def non_negative(name: str, value: Any) -> float:
-    return checked_number(name, value, "a finite number from 0 up", lambda x: 0 <= x < np.inf)
-
-
-def finite(name: str, value: Any) -> float:
-    return checked_number(name, value, "a finite number", lambda x: abs(x) < np.inf)
 
 
 def size(name: str, value: Any, least: int = 1) -> int:

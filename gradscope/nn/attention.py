@@ -11,23 +11,14 @@ from gradscope.backend import Array, device_of, module_of, to_device
 from gradscope.errors import ArgumentError, ArgumentTypeError
 from gradscope.nn import init
 from gradscope.nn.activations import softmax
-from gradscope.nn.arguments import (
-    array_or_tensor,
-    broadcasts_to,
-    finite,
-    floating,
-    fraction,
-    one_step,
-    require_shape,
-    size,
-    value_of,
-)
+from gradscope.nn.arguments import array_or_tensor, broadcasts_to, floating, one_step, require_shape, size, value_of
 from gradscope.nn.basic import Linear, dropout, linear
 from gradscope.nn.module import Module
 from gradscope.nn.parameter import Parameter, new_parameter
 from gradscope.ops.masking import may_hold
 from gradscope.ops.operands import is_tensor
 from gradscope.ops.sources import cast
+from gradscope.settings import finite, fraction
 
 
 def _additive(mask: Any, like: Array, *, true_attends: bool) -> Array:

@@ -11,7 +11,6 @@ from gradscope.errors import ArgumentError
 from gradscope.nn.arguments import (
     array_or_tensor,
     floating,
-    fraction,
     indices,
     one_step,
     require_below,
@@ -24,6 +23,7 @@ from gradscope.nn.parameter import Parameter, new_parameter
 from gradscope.nn.random import generator
 from gradscope.ops.nn_activations import DROPOUT
 from gradscope.ops.nn_layers import LINEAR
+from gradscope.settings import fraction
 
 
 def uniform_parameter(shape: Shape, fan_in: int, device: str | None, dtype: DTypeLike | None) -> Parameter:

@@ -8,12 +8,13 @@ from numpy.typing import DTypeLike
 
 from gradscope.backend import Array, Shape
 from gradscope.errors import ArgumentError
-from gradscope.nn.arguments import floating, one_of, one_step, per_axis, require_shape, size
+from gradscope.nn.arguments import floating, one_step, per_axis, require_shape, size
 from gradscope.nn.basic import uniform_parameter
 from gradscope.nn.module import Module
 from gradscope.ops.nn_layers import CONVOLUTIONS
 from gradscope.ops.nn_windows import Window
 from gradscope.ops.registry import Op
+from gradscope.settings import one_of
 
 # PyTorch's padding modes, and np.pad's.
 _PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}

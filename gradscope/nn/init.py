@@ -6,30 +6,35 @@ import numpy as np
 
 from gradscope.autograd.tensor import Tensor
 from gradscope.errors import ArgumentError
-from gradscope.nn.arguments import finite, non_negative, one_of
 from gradscope.nn.parameter import assign
 from gradscope.nn.random import generator
+from gradscope.settings import finite, non_negative, one_of
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
+    """Fill with `val`."""
     assign(tensor, np.full(tensor.shape, val))
     return tensor
 
 
 def zeros_(tensor: Tensor) -> Tensor:
+    """Fill with 0."""
     return constant_(tensor, 0.0)
 
 
 def ones_(tensor: Tensor) -> Tensor:
+    """Fill with 1."""
     return constant_(tensor, 1.0)
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    """Draw uniformly from `a` to `b`."""
     assign(tensor, generator().uniform(0, non_negative("b - a", b - a), tensor.shape) + a)
     return tensor
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    """Draw from a normal distribution."""
     assign(tensor, generator().normal(finite("mean", mean), non_negative("std", std), tensor.shape))
     return tensor
 
@@ -66,18 +71,22 @@ def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> floa
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """Draw uniformly, with a deviation of `gain * sqrt(2 / (fan_in + fan_out))`."""
     return _uniform_with_std(tensor, _xavier_std(tensor, gain))
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """`xavier_uniform_`, but from a normal distribution."""
     return normal_(tensor, std=_xavier_std(tensor, gain))
 
 
 def kaiming_uniform_(tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> Tensor:
+    """Draw uniformly, with a deviation of `calculate_gain(nonlinearity, a)` over the root of the fan `mode`."""
     return _uniform_with_std(tensor, _kaiming_std(tensor, a, mode, nonlinearity))
 
 
 def kaiming_normal_(tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> Tensor:
+    """`kaiming_uniform_`, but from a normal distribution."""
     return normal_(tensor, std=_kaiming_std(tensor, a, mode, nonlinearity))
 
 

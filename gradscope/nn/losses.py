@@ -11,9 +11,7 @@ from gradscope.nn.arguments import (
     array_or_tensor,
     broadcasts_to,
     floating,
-    fraction,
     indices,
-    one_of,
     one_step,
     require_below,
     require_shape,
@@ -25,7 +23,7 @@ from gradscope.ops.masking import may_hold
 from gradscope.ops.nn_normalization import LOG_SOFTMAX
 from gradscope.ops.registry import Op
 from gradscope.ops.sources import cast
-from gradscope.settings import positive
+from gradscope.settings import fraction, one_of, positive
 
 
 def _reduction(reduction: str) -> str:
@@ -142,7 +140,9 @@ def _with_probabilities(logp: Array, target: Array, weight: Any, reduction: str,
     if weight is not None:
         shares = shares * _along_classes(_class_weights(weight, logp), logp)
     losses = _expected_surprise(logp, shares)
-    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
+    if reduction == "none":
+        return losses
+    return losses.mean() if reduction == "mean" else losses.sum()
 
 
 def _categorical(logp: Array, target: Any, weight: Any, ignore_index: int, reduction: str, smoothing: float) -> Array:
@@ -201,16 +201,22 @@ class _WeightedLoss(_Loss):
 
 
 class MSELoss(_Loss):
+    """`mse_loss`: the squared error."""
+
     def forward(self, input: Any, target: Any) -> Array:
         return mse_loss(input, target, reduction=self.reduction)
 
 
 class L1Loss(_Loss):
+    """`l1_loss`: the absolute error."""
+
     def forward(self, input: Any, target: Any) -> Array:
         return l1_loss(input, target, reduction=self.reduction)
 
 
 class HuberLoss(_Loss):
+    """`huber_loss`: squared for small errors, and linear beyond `delta`."""
+
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
         self.delta = delta
@@ -220,11 +226,15 @@ class HuberLoss(_Loss):
 
 
 class BCELoss(_WeightedLoss):
+    """`binary_cross_entropy`, which takes probabilities."""
+
     def forward(self, input: Any, target: Any) -> Array:
         return binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
 
 
 class BCEWithLogitsLoss(_WeightedLoss):
+    """`binary_cross_entropy_with_logits`, which applies the sigmoid itself."""
+
     pos_weight: Tensor | None
 
     def __init__(self, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None) -> None:
@@ -238,6 +248,8 @@ class BCEWithLogitsLoss(_WeightedLoss):
 
 
 class NLLLoss(_WeightedLoss):
+    """`nll_loss`, which takes log probabilities and class labels."""
+
     def __init__(self, weight: Any = None, *, ignore_index: int = -100, reduction: str = "mean") -> None:
         super().__init__(weight, reduction=reduction)
         self.ignore_index = ignore_index
@@ -247,6 +259,8 @@ class NLLLoss(_WeightedLoss):
 
 
 class CrossEntropyLoss(_WeightedLoss):
+    """`cross_entropy`, which takes logits with the classes on axis 1."""
+
     def __init__(
         self, weight: Any = None, *, ignore_index: int = -100, reduction: str = "mean", label_smoothing: float = 0.0
     ) -> None:

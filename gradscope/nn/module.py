@@ -23,6 +23,7 @@ from gradscope.nn.tree import Tree
 # The innermost module whose forward is running.
 _RUNNING: "ContextVar[Module | None]" = ContextVar("gradscope_module", default=None)
 _MAX_CHILDREN_SHOWN = 24
+_MAX_NAMES_SHOWN = 8
 
 
 class IncompatibleKeys(NamedTuple):
@@ -84,6 +85,7 @@ class Module(Tree):
         return self
 
     def eval(self) -> Self:
+        """Switch dropout off, and normalise by the running statistics."""
         return self.train(False)
 
     def apply(self, fn: Callable[[Any], object]) -> Self:
@@ -94,6 +96,7 @@ class Module(Tree):
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Set each parameter's `.grad` to None, or else to zeros."""
         clear_gradients(self.parameters(), set_to_none)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
@@ -155,6 +158,7 @@ class Module(Tree):
         return keys
 
     def extra_repr(self) -> str:
+        """The settings that `repr` shows. Override it to show your own."""
         return ", ".join(f"{name}={_setting(getattr(self, name))!r}" for name in self._shown)
 
     def _lines(self) -> Iterator[str]:
@@ -186,7 +190,7 @@ def _setting(value: Any) -> Any:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "") or "none"
+    return display.listed(list(map(repr, names)), _MAX_NAMES_SHOWN) or "none"
 
 
 def clear_gradients(parameters: Any, set_to_none: bool) -> None:

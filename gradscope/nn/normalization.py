@@ -9,10 +9,11 @@ from numpy.typing import DTypeLike
 from gradscope.autograd.tensor import Tensor
 from gradscope.backend import Array, Shape, device_of, to_device
 from gradscope.errors import ArgumentError
-from gradscope.nn.arguments import floating, fraction, non_negative, one_step, per_axis, require_shape, size, value_of
+from gradscope.nn.arguments import floating, one_step, per_axis, require_shape, size, value_of
 from gradscope.nn.module import Module
 from gradscope.nn.parameter import assign, new_parameter
 from gradscope.ops.nn_normalization import BATCH_NORM, GROUP_NORM, LAYER_NORM, widened
+from gradscope.settings import fraction, non_negative
 
 
 def _shaped(name: str, values: Any, absent: float, shape: Shape, spread: Shape, like: Array) -> Array:

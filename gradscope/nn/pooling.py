@@ -116,10 +116,18 @@ def adaptive_avg_pool2d(input: Any, output_size: Any) -> Array:
     return _bins(x, x.shape[-2], height) @ x @ _bins(x, x.shape[-1], width).T
 
 
-class _MaxPool(Module):
+class _Pool(Module):
     _shown = ("kernel_size", "stride", "padding")
     _dims: ClassVar[int]
 
+    def __init__(self, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool) -> None:
+        self.kernel_size = kernel_size
+        self.stride = kernel_size if stride is None else stride
+        self.padding = padding
+        self.ceil_mode = ceil_mode
+
+
+class _MaxPool(_Pool):
     def __init__(
         self,
         kernel_size: Any,
@@ -131,17 +139,14 @@ class _MaxPool(Module):
     ) -> None:
         if return_indices:
             raise UnsupportedError("Max pooling has no return_indices. Use np.argmax on the windows.")
-        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
-        self.padding, self.dilation, self.ceil_mode = padding, dilation, ceil_mode
+        super().__init__(kernel_size, stride, padding, ceil_mode)
+        self.dilation = dilation
 
     def forward(self, input: Any) -> Array:
         return _max_pool(self._dims, input, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode)
 
 
-class _AvgPool(Module):
-    _shown = ("kernel_size", "stride", "padding")
-    _dims: ClassVar[int]
-
+class _AvgPool(_Pool):
     def __init__(
         self,
         kernel_size: Any,
@@ -151,8 +156,7 @@ class _AvgPool(Module):
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> None:
-        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
-        self.padding, self.ceil_mode = padding, ceil_mode
+        super().__init__(kernel_size, stride, padding, ceil_mode)
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
 
     def forward(self, input: Any) -> Array:
@@ -161,22 +165,32 @@ class _AvgPool(Module):
 
 
 class MaxPool1d(_MaxPool):
+    """`max_pool1d` over `(batch, channels, length)`."""
+
     _dims = 1
 
 
 class MaxPool2d(_MaxPool):
+    """`max_pool2d` over `(batch, channels, height, width)`."""
+
     _dims = 2
 
 
 class AvgPool1d(_AvgPool):
+    """`avg_pool1d` over `(batch, channels, length)`."""
+
     _dims = 1
 
 
 class AvgPool2d(_AvgPool):
+    """`avg_pool2d` over `(batch, channels, height, width)`."""
+
     _dims = 2
 
 
 class AdaptiveAvgPool2d(Module):
+    """`adaptive_avg_pool2d`: images of any size become `output_size`."""
+
     _shown = ("output_size",)
 
     def __init__(self, output_size: Any) -> None:

@@ -8,9 +8,10 @@ from numpy.typing import DTypeLike
 from gradscope.backend import Array, module_of
 from gradscope.errors import ArgumentTypeError
 from gradscope.nn.activations import relu, sigmoid
-from gradscope.nn.arguments import floating, one_of, one_step, require_shape, size
+from gradscope.nn.arguments import floating, one_step, require_shape, size
 from gradscope.nn.basic import linear, uniform_parameter
 from gradscope.nn.module import Module
+from gradscope.settings import one_of
 
 
 class _Cell(Module):

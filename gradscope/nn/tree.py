@@ -100,9 +100,11 @@ class Tree:
                     yield joined(path, name), member, module._buffers.get(name)
 
     def named_children(self) -> Iterator[tuple[str, Any]]:
+        """The modules directly below this one, with their names."""
         return _distinct((name, member) for name, member in self._named_members() if isinstance(member, Tree))
 
     def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Any]]:
+        """This module and each below it once, under its dotted path."""
         return _distinct((path, module) for path, module, _ in self._walk(prefix))
 
     def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
@@ -110,6 +112,7 @@ class Tree:
         return _distinct((name, x) for name, x, persists in self._tensors(prefix, recurse) if persists is None)
 
     def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        """Each buffer once, under its dotted path."""
         return _distinct((name, x) for name, x, persists in self._tensors(prefix, recurse) if persists is not None)
 
     def children(self) -> Iterator[Any]:
@@ -119,6 +122,7 @@ class Tree:
         return (module for _, module in self.named_modules())
 
     def parameters(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Each parameter once, as an optimizer takes them."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
@@ -130,11 +134,13 @@ class Tree:
         setattr(self, name, tensor)
 
     def register_parameter(self, name: str, param: Tensor | None) -> None:
+        """Keep a parameter, as assigning to the attribute `name` does."""
         if param is not None and not is_parameter(param):
             raise ArgumentTypeError(f"{name!r} must be an nn.Parameter or None, not {type(param).__name__}.")
         setattr(self, self._usable(name), param)
 
     def add_module(self, name: str, module: "Tree") -> Self:
+        """Keep a submodule, as assigning to the attribute `name` does."""
         setattr(self, self._usable(name), require_module(module))
         return self
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from gradscope.plots.measures import Gradients
 from gradscope.plots.outline import Outline, is_long
-from gradscope.plots.palette import decades, power_of_ten
+from gradscope.plots.palette import decades, power_of_ten, power_ticks
 from gradscope.plots.style import (
     FONT_SIZE,
     LIGHT,
@@ -196,13 +196,12 @@ class FlowPlot:
 
     def _scale(self, norms: _Floats) -> None:
         low, high = decades(np.clip(norms, 10.0**-_MAX_DECADE, 10.0**_MAX_DECADE))
-        step = math.ceil((high - low) / 5)
         # Marks along an edge get a band of their own, or they would read as numbers.
         below, above = (
             (0.16 if np.size(self._lines[name].get_xdata()) else 0.07) * (high - low) for name in ("≈ 0", "NaN or inf")
         )
         self.ax.set_ylim(10.0 ** max(low - below, -300), 10.0 ** min(high + above, 300))
-        exponents = range(-(-low // step) * step, high + 1, step) if norms.size else ()
+        exponents = power_ticks(low, high) if norms.size else ()
         self.ax.set_yticks([10.0**exponent for exponent in exponents], list(map(power_of_ten, exponents)))
 
 

@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.collections import PatchCollection, PathCollection
 from matplotlib.colors import LinearSegmentedColormap, to_rgb
@@ -20,6 +21,7 @@ from gradscope.plots.layout import Point
 from gradscope.plots.measures import Gradients
 from gradscope.plots.outline import Outline
 from gradscope.plots.paint import Painter
+from gradscope.plots.palette import NEUTRAL
 from gradscope.plots.scene import CHARACTER, SMALL_CHARACTER, Shape, build_scene
 from gradscope.plots.style import LIGHT, axes_or_new, plain
 from gradscope.tracing.context import TracerContext
@@ -31,7 +33,7 @@ _LEGEND_HEIGHT = 40
 _MIN_WIDTH = 300
 # The longest side of a new figure, in CSS pixels.
 _MAX_SIDE = 2400
-_EDGE = "#aab0ba"
+_FRAME_FILL = f"{LIGHT.muted}10"
 
 
 def _tint(colour: str, strength: float) -> tuple[float, ...]:
@@ -67,13 +69,14 @@ class _Drawing:
         self, text: str, x: float, y: float, colour: str = LIGHT.muted, *, small: bool = True, right: bool = False
     ) -> None:
         if text.strip():
-            font = FontProperties(family="DejaVu Sans Mono", size=10.5 if small else 12)
+            # The user's own fonts supply the characters that ours lacks.
+            font = FontProperties(family=["DejaVu Sans Mono", *rcParams["font.family"]], size=10.5 if small else 12)
             x -= right * len(text) * (SMALL_CHARACTER if small else CHARACTER)
             path = TextPath((0, 0), plain(text, 200), prop=font)
             self._texts.append((path.transformed(Affine2D().scale(1, -1).translate(x, y + 4)), colour))
 
     def frame(self, frame: Shape) -> None:
-        self.ax.add_patch(_outline(frame, 8, facecolor="#66708510", edgecolor=LIGHT.grid, linewidth=0.7, zorder=0))
+        self.ax.add_patch(_outline(frame, 8, facecolor=_FRAME_FILL, edgecolor=LIGHT.grid, linewidth=0.7, zorder=0))
         plate = {"x": frame["x"] + 4, "y": frame["y"] + 4, "width": frame["titleWidth"] - 22, "height": 17}
         self._patches.append(_outline(plate, 4, facecolor=LIGHT.background, linewidth=0))
         self.text(f"{frame['label']} {frame['detail']}", frame["x"] + 10, frame["y"] + 12)
@@ -81,7 +84,7 @@ class _Drawing:
     def node(self, shape: Shape) -> None:
         colour, value = shape["paints"][self.mode] if "paints" in shape else (None, "")
         x, y, width, height, label = (shape[name] for name in ("x", "y", "width", "height", "label"))
-        style = {"facecolor": _tint(colour or "white", 0.24), "edgecolor": colour or _EDGE, "linewidth": 0.9}
+        style = {"facecolor": _tint(colour or "white", 0.24), "edgecolor": colour or NEUTRAL, "linewidth": 0.9}
         if shape.get("nonFinite"):
             style["edgecolor"] = LIGHT.bad
         if shape["kind"] == "op":
@@ -128,7 +131,7 @@ class _Drawing:
         routes = [Path(edge["points"]) if edge["side"] else _curve(edge["points"]) for edge in edges]
         paths, colours = zip(*self._texts, strict=True)
         for collection in (
-            PathCollection(routes, facecolors="none", edgecolors=_EDGE, linewidths=0.9),
+            PathCollection(routes, facecolors="none", edgecolors=NEUTRAL, linewidths=0.9),
             PatchCollection(self._patches, match_original=True),
             PathCollection(paths, facecolors=colours, linewidths=0),
         ):

@@ -12,12 +12,13 @@ from matplotlib.colors import LinearSegmentedColormap, to_rgba
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
-from gradscope.plots.palette import NON_FINITE, SEQUENTIAL, decades, power_of_ten
+from gradscope.plots.palette import NON_FINITE, SEQUENTIAL, decades, power_of_ten, power_ticks
 from gradscope.plots.style import FONT_SIZE, Theme, add_legend, plain, style_axes
 from gradscope.training.history import History, StepRecord, columns_of, histogram_of
 
 _COLUMNS, _RIDGES = 160, 7
 _ROW_HEIGHT_IN_POINTS = 10.5
+_POINTS_PER_INCH = 72
 
 
 class Measure(NamedTuple):
@@ -45,11 +46,6 @@ MEASURES = {
 DEFAULT_MEASURE = next(iter(MEASURES))
 
 
-def _power_ticks(low: int, high: int) -> range:
-    stride = math.ceil((high - low) / 5)
-    return range(math.ceil(low / stride) * stride, high + 1, stride)
-
-
 def _span(steps: int) -> tuple[float, float]:
     """The limits that the step axes of all panels share."""
     return -0.5, 1.002 * (steps or 10)
@@ -63,6 +59,10 @@ class _Panel:
         self._note = ax.text(0.5, 0.5, "", transform=ax.transAxes, ha="center", color=theme.muted, size=FONT_SIZE)
         ax.xaxis.set_label_coords(0.5, -0.15)
         ax.yaxis.set_label_coords(-0.1, 0.5)
+
+    def _explain_if_empty(self, has_data: object, has_steps: object, reason: str) -> None:
+        explanation = reason if has_steps else "No steps yet"
+        self._note.set_text("" if has_data else explanation)
 
     def _use_steps(self) -> None:
         self.ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
@@ -86,7 +86,7 @@ class _Curves(_Panel):
             style_axes(ax, self.theme)
         if log:
             low, high = decades(values[values > 0].clip(1e-200, 1e200))
-            ticks = _power_ticks(low, high)
+            ticks = power_ticks(low, high)
             ax.set_yticks([10.0**tick for tick in ticks], list(map(power_of_ten, ticks)))
             ax.set_ylim(10.0**low, 10.0 ** (high + 0.03 * (high - low)))
         else:
@@ -107,7 +107,7 @@ class LossPanel(_Curves):
         steps, loss = timeline["step"], timeline["loss"]
         known = loss[np.isfinite(loss)]
         self._line.set(data=(steps, loss), marker="o" if known.size < 20 else "")
-        self._note.set_text("" if known.size else "No finite loss was recorded" if steps.size else "No steps yet")
+        self._explain_if_empty(known.size, steps.size, "No finite loss was recorded")
         self._frame(steps, known, cursor, log=bool(known.size and 0 < known.min() < known.max() / 20))
 
 
@@ -131,7 +131,7 @@ class NormPanel(_Curves):
         self._limit.set_data(steps[~failed], limit[~failed])
         self._spikes.set_data(steps[spiked], norm[spiked])
         self._failures.set_data(steps[failed], np.zeros(failed.sum()))
-        self._note.set_text("" if (norm > 0).any() or failed.any() else "Always 0" if steps.size else "No steps yet")
+        self._explain_if_empty((norm > 0).any() or failed.any(), steps.size, "Always 0")
         self._frame(steps, np.concatenate([norm, limit]), cursor, log=True)
         marks = {self._limit: limited, self._spikes: spiked, self._failures: failed}
         if (explained := [line for line, where in marks.items() if where.any()]) != self._explained:
@@ -184,16 +184,15 @@ class HeatPanel(_Panel):
         known = ~np.isnan(grid).all(axis=1)
         rows = [i for i, name in enumerate(names) if known[i] and history.kinds[name] in measure.kinds]
         self._title.set_text(title)
-        self._note.set_text("" if rows else "Not measured in this run" if records else "No steps yet")
+        self._explain_if_empty(rows, records, "Not measured in this run")
         self._cells.set_visible(bool(rows))
         self._key.set_visible(bool(rows))
         if rows:
             self._cells.set_data(self._painted(grid[rows], measure))
         self._cells.set_extent((-0.5, records[-1].step + 0.5 if records else 10, max(len(rows), 1) - 0.5, -0.5))
         self.ax.set_xlim(_span(history.steps))
-        room = max(
-            1, int(self.ax.get_position().height * self.ax.figure.figure.get_figheight() * 72 / _ROW_HEIGHT_IN_POINTS)
-        )
+        inches = self.ax.get_position().height * self.ax.figure.figure.get_figheight()
+        room = max(1, int(inches * _POINTS_PER_INCH / _ROW_HEIGHT_IN_POINTS))
         labelled = range(0, len(rows), math.ceil(len(rows) / room) or 1)
         self.ax.set_yticks(labelled, [plain(_tail(names[rows[i]])) for i in labelled])
 
@@ -245,7 +244,7 @@ class HistogramPanel(_Panel):
             if entry["histogram"].any()
         }
         self._title.set_text(f"Histograms of {plain(name, 36)}" if name else "Histograms")
-        self._note.set_text("" if found else "No finite gradient but 0" if steps else "No steps yet")
+        self._explain_if_empty(found, steps, "No finite gradient but 0")
         outlines, lows, highs = [], [], []
         for depth, (shares, edges) in enumerate(found.values()):
             powers = np.log10(edges.clip(5e-324, 1e308))
@@ -257,7 +256,7 @@ class HistogramPanel(_Panel):
         tints = [back + (front - back) * 0.5 * (depth + 1) / len(found) for depth in range(len(found))]
         self._ridges.set(verts=outlines, facecolors=tints)
         low, high = math.floor(min(lows, default=-1)), math.ceil(max(highs, default=1))
-        ticks = _power_ticks(low, high)
+        ticks = power_ticks(low, high)
         self.ax.set_xticks(ticks, list(map(power_of_ten, ticks)))
         self.ax.set_yticks(-np.arange(len(found)), [f"{'step ' * (not i)}{step:,}" for i, step in enumerate(found)])
         self.ax.set(xlim=(low, high), ylim=(1 - max(len(found), 1), 1.9))

@@ -34,11 +34,9 @@ class Gradients:
     def of(cls, t: TracerContext, folding: Folding) -> "Gradients":
         flow, size = t.flow(), len(t.recording)
         reached, norms, zero_fractions = np.zeros(size, bool), np.zeros(size), np.zeros(size)
-        reached[flow["node"]], norms[flow["node"]], zero_fractions[flow["node"]] = (
-            True,
-            flow["norm"],
-            flow["zero_fraction"],
-        )
+        reached[flow["node"]] = True
+        norms[flow["node"]] = flow["norm"]
+        zero_fractions[flow["node"]] = flow["zero_fraction"]
         below, above = np.zeros(size), np.zeros(size)
         np.fmax.at(below, folding.tails, norms[folding.heads])
         np.fmax.at(above, folding.heads, norms[folding.tails])

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradscope.diagnosis.findings import NON_FINITE_KINDS, Finding, Report
+from gradscope.display import percent
 from gradscope.plots.measures import Gradients, non_finite_values
 from gradscope.plots.palette import DIVERGING, SEQUENTIAL, VERDICTS, Scale, brief, decades
 from gradscope.tracing.folding import Folding
@@ -117,7 +118,7 @@ class Painter:
         paints = {
             "size": self.size(output),
             "gain": _BLANK if main_input is None else _ratio(_GAIN, gradients.norm(main_input), norm),
-            "zeros": _BLANK if norm is None else (_ZEROS.colour(zeros), f"{zeros:.0%}"),
+            "zeros": _BLANK if norm is None else (_ZEROS.colour(zeros), percent(zeros)),
             "verdict": (VERDICTS[verdict], "unsure" if verdict == "inconclusive" else verdict) if verdict else _BLANK,
             "change": _ratio(_CHANGE, norm, self.baseline.norm(output) if self.baseline else None),
         }

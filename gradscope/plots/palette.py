@@ -10,7 +10,8 @@ from gradscope.display import number
 
 # Violet to green, ever lighter as viridis is, and blue through grey to orange.
 SEQUENTIAL = ("#7a45b8", "#4a64d0", "#278fbd", "#1cae96", "#84c940")
-DIVERGING = ("#2b6fd0", "#78a7dd", "#aab0ba", "#eba55c", "#dd6a0b")
+NEUTRAL = "#aab0ba"
+DIVERGING = ("#2b6fd0", "#78a7dd", NEUTRAL, "#eba55c", "#dd6a0b")
 NON_FINITE = "#e0315b"
 VERDICTS = {"pass": "#1b9e8a", "inconclusive": "#e5a50a", "fail": NON_FINITE}
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -38,6 +39,12 @@ def decades(positive: np.ndarray[Any, Any]) -> tuple[int, int]:
     return low, max(low + 1, math.ceil(math.log10(positive.max())))
 
 
+def power_ticks(low: int, high: int) -> range:
+    """About five evenly spaced exponents from `low` to `high`."""
+    stride = math.ceil((high - low) / 5)
+    return range(math.ceil(low / stride) * stride, high + 1, stride)
+
+
 @dataclass(frozen=True)
 class Scale:
     """From numbers to colours. With `log`, `low` and `high` are powers of ten."""
@@ -51,7 +58,9 @@ class Scale:
     def colour(self, x: float) -> str:
         if not math.isfinite(x):
             return NON_FINITE
-        level = x if not self.log else math.log10(x) if x > 0 else self.low
+        level = x
+        if self.log:
+            level = math.log10(x) if x > 0 else self.low
         along = min(max((level - self.low) / (self.high - self.low), 0), 1) * (len(self.stops) - 1)
         index = min(int(along), len(self.stops) - 2)
         pairs = zip(*(bytes.fromhex(stop[1:]) for stop in self.stops[index : index + 2]), strict=True)

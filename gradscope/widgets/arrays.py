@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from gradscope import stats
 from gradscope.backend import Array, to_host
-from gradscope.display import number
+from gradscope.display import number, percent
 from gradscope.plots.palette import brief
 
 BINS = 31
@@ -17,7 +18,8 @@ MAX_ROWS, MAX_COLUMNS = 36, 64
 _HISTOGRAM_SAMPLE = 1 << 16
 # A heat map is a string per row: z to a for negative cells, A to Z for positive ones, and these.
 ZERO, NAN, INFINITE = "0", "?", "!"
-_LEVELS = np.array(list("zyxwvutsrqponmlkjihgfedcba" + ZERO + "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
+_LEVELS = np.array(list(ascii_lowercase[::-1] + ZERO + ascii_uppercase))
+_SHADES = len(ascii_uppercase)
 
 
 def _histogram(finite: Array, low: float, high: float) -> dict[str, Any]:
@@ -53,8 +55,8 @@ def _heat_map(x: Array, peak: float) -> dict[str, Any]:
     highs, lows = _pooled(matrix, np.max), _pooled(matrix, np.min)
     cells = np.where(highs >= -lows, highs, lows)
     finite = np.where(np.isfinite(cells), cells, 0)
-    levels = np.sign(finite) * np.clip(np.ceil(abs(finite) / (peak or 1) * 26), 1, 26)
-    letters = np.select([np.isnan(cells), np.isinf(cells)], [NAN, INFINITE], _LEVELS[levels.astype(np.intp) + 26])
+    levels = np.sign(finite) * np.clip(np.ceil(abs(finite) / (peak or 1) * _SHADES), 1, _SHADES)
+    letters = np.select([np.isnan(cells), np.isinf(cells)], [NAN, INFINITE], _LEVELS[levels.astype(np.intp) + _SHADES])
     return {"rows": ["".join(row) for row in letters.tolist()], "size": matrix.shape, "peak": brief(peak)}
 
 
@@ -69,7 +71,7 @@ def summarize_array(array: Array) -> dict[str, Any]:
         x = abs(x) if x.dtype.kind == "c" else x
         x = x.astype(x.dtype if x.dtype.char in "fd" else np.float64, "C", copy=False)
         finite = x.ravel()
-        rows = [("norm", number(stats.norm(x))), ("zeros", f"{np.count_nonzero(x == 0) / x.size:.0%}")]
+        rows = [("norm", number(stats.norm(x))), ("zeros", percent(int(np.count_nonzero(x == 0)) / x.size))]
         low, high = float(x.min()), float(x.max())
         if not (math.isfinite(low) and math.isfinite(high)):
             finite = x[np.isfinite(x)]

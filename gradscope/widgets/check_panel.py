@@ -122,7 +122,10 @@ class CheckPanel:
     def config(self, config: GradCheckConfig) -> None:
         for name, value in dataclasses.asdict(config).items():
             control = self._controls[name]
-            control.value = value if not isinstance(control, ipywidgets.Text) else "" if value is None else str(value)
+            if isinstance(control, ipywidgets.Text):
+                control.value = "" if value is None else str(value)
+            else:
+                control.value = value
 
     def _set_running(self, running: bool) -> None:
         self._selection.disabled = self._all.disabled = running

@@ -36,6 +36,8 @@ _CHOICES = {
 }
 _DECADES_BELOW = 4
 _MAX_DECADE = 300
+# In the code on show, more keys than this that share a strategy are written once.
+_MOST_SPELLED_OUT = 3
 
 
 def _decades_around(norm: float) -> tuple[int, int]:
@@ -103,30 +105,28 @@ def _node_clips_code(state: Inspection) -> str:
         keys[_spelled(strategy)] += [key] if isinstance(key, str) else state.find(key)
     entries = []
     for spelled, alike in keys.items():
-        entries += (
-            [f"{key!r}: {spelled}" for key in alike]
-            if len(alike) <= 3
-            else [f"**dict.fromkeys({_listed(alike)}, {spelled})"]
-        )
+        if len(alike) <= _MOST_SPELLED_OUT:
+            entries += [f"{key!r}: {spelled}" for key in alike]
+        else:
+            entries.append(f"**dict.fromkeys({_list_code(alike)}, {spelled})")
     return "{" + ", ".join(entries) + "}"
 
 
-def _listed(keys: list[str | int]) -> str:
+def _list_code(keys: list[str | int]) -> str:
     """A list display in which evenly spaced ids, as a loop makes them, are ranges."""
-    items, ids = (
-        [repr(key) for key in keys if isinstance(key, str)],
-        sorted(key for key in keys if isinstance(key, int)),
-    )
+    items = [repr(key) for key in keys if isinstance(key, str)]
+    ids = sorted(key for key in keys if isinstance(key, int))
     start = 0
     while start < len(ids):
         stop = start + 1
         while stop < len(ids) and ids[stop] - ids[stop - 1] == ids[start + 1] - ids[start]:
             stop += 1
-        is_run = stop - start > 3
-        items.append(
-            f"*range({ids[start]}, {ids[stop - 1] + 1}, {ids[start + 1] - ids[start]})" if is_run else str(ids[start])
-        )
-        start = stop if is_run else start + 1
+        if stop - start > _MOST_SPELLED_OUT:
+            items.append(f"*range({ids[start]}, {ids[stop - 1] + 1}, {ids[start + 1] - ids[start]})")
+            start = stop
+        else:
+            items.append(str(ids[start]))
+            start += 1
     return f"[{', '.join(items)}]"
 
 

@@ -10,13 +10,14 @@ import numpy as np
 import traitlets
 
 from gradscope.clipping.strategies import GlobalNorm, Strategy
-from gradscope.display import Markup, number, tag
+from gradscope.display import Markup, number, percent, tag
 from gradscope.plots.palette import decades
 from gradscope.training import GradientDebugger
 from gradscope.widgets import dashboard_markup as markup
 from gradscope.widgets.assets import script
 from gradscope.widgets.inspector import Inspector
 from gradscope.widgets.pane import button, styled
+from gradscope.widgets.state import opening_step
 
 # Runs what the user asked for, shows any error in the dashboard, and refreshes it.
 Act = Callable[[Callable[[], object]], None]
@@ -127,10 +128,8 @@ class ClipControl:
         low -= 1
         if threshold is not None:
             low, high = min(low, math.floor(math.log10(threshold))), max(high, math.ceil(math.log10(threshold)))
-        self.slider.scale, self.slider.position = (
-            (low, high, 0.01),
-            high if threshold is None else math.log10(threshold),
-        )
+        self.slider.scale = low, high, 0.01
+        self.slider.position = high if threshold is None else math.log10(threshold)
         return low, high
 
     def _describe(self, threshold: float | None, deferred: bool) -> Markup:
@@ -140,7 +139,7 @@ class ClipControl:
         elif threshold is None:
             text = "The global norms so far. Drag the slider to put a limit on them."
         else:
-            share = markup.percent(norms.share_above(threshold))
+            share = percent(norms.share_above(threshold))
             text = f"A limit of {number(threshold)} would clip {share} of the steps so far."
         waiting = markup.box("gs-notice gs-warning", "The loop's cell is running: changes apply when the cell ends.")
         return markup.box("gd-effect", text, waiting if deferred else "")
@@ -188,13 +187,10 @@ class StepPicker:
         if not traces:
             return
         kept = list(traces)
-        step = self.step
-        if step is None:
-            step = next((at for at, trace in traces.items() if trace is failure), kept[-1])
+        step = opening_step(traces, failure) if self.step is None else self.step
         self.slider.scale = 0, len(kept) - 1, 1
         self.slider.position = kept.index(step) if step in traces else 0
-        chip = (
-            markup.box("gs-chip gs-bad", "first failure") if failure is not None and traces.get(step) is failure else ""
-        )
+        is_failure = failure is not None and traces.get(step) is failure
+        chip = markup.box("gs-chip gs-bad", "first failure") if is_failure else ""
         self._label.value = markup.box("gd-heading", f"step {step:,}", chip)
         self.toggle.description = "Close" if self.inspector else "Inspect"

@@ -5,13 +5,15 @@ import math
 import numpy as np
 
 from gradscope.clipping.sample import NormSample
-from gradscope.display import Markup, count, escape, number, tag
+from gradscope.display import Markup, count, escape, number, percent, tag
 from gradscope.errors import GradscopeError
 from gradscope.plots.palette import power_of_ten
 from gradscope.training import GradientDebugger
 
 _TONES = {"running": "gs-good", "training": "gs-good", "paused": "gs-warning", "failed": "gs-bad"}
 _BARS = 48
+_MAX_FINDINGS = 20
+_MAX_ERROR_LENGTH = 2000
 
 
 def box(classes: str, *children: object) -> Markup:
@@ -38,14 +40,10 @@ def header(debugger: GradientDebugger, status: str) -> Markup:
     return box("gd-head", box("gd-title", tag("b", "Training run"), chip), box("gd-tiles", *tiles))
 
 
-def percent(share: float) -> str:
-    """A share that is 0% or 100% only when it is exactly that."""
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
-
-
 def findings(debugger: GradientDebugger) -> Markup:
     if found := debugger.findings:
-        return box("gd-findings", *(Markup(finding._repr_html_()) for finding in found[:20]), _more(len(found) - 20))
+        cards = [Markup(finding._repr_html_()) for finding in found[:_MAX_FINDINGS]]
+        return box("gd-findings", *cards, _more(len(found) - _MAX_FINDINGS))
     if not debugger.steps:
         return box("gs-notice gs-muted", "Nothing is recorded yet. Run a loop with debugger.step(), or debugger.run.")
     return box("gs-notice gs-good", f"No problems found in {count(debugger.steps, 'step')}.")
@@ -60,7 +58,7 @@ def error(exception: BaseException | None) -> Markup:
         return Markup()
     # A GradientError goes on with its report, which is among the findings.
     text = str(exception).partition("\n\n")[0] if isinstance(exception, GradscopeError) else str(exception)
-    return box("gs-notice gs-bad", tag("b", f"{type(exception).__name__}: "), text[:2000])
+    return box("gs-notice gs-bad", tag("b", f"{type(exception).__name__}: "), text[:_MAX_ERROR_LENGTH])
 
 
 def distribution(norms: NormSample, low: float, high: float, threshold: float | None) -> Markup:

@@ -25,7 +25,7 @@ from gradscope.widgets.assets import script, stylesheet
 from gradscope.widgets.details import group_details, node_details, overview
 from gradscope.widgets.listing import MAX_ENTRIES, Listing
 from gradscope.widgets.pictures import FlowPicture, picture
-from gradscope.widgets.state import Inspection
+from gradscope.widgets.state import Inspection, opening_step
 
 # The page has no layout code, so it gets a drawing for each way of opening the graph, up to these limits.
 MAX_SCENES = 80
@@ -77,11 +77,8 @@ class _Scenes:
     def _after(self, state: Inspection, action: Callable[[Inspection], None]) -> int | None:
         state = copy.copy(state)
         action(state)
-        if (
-            state.outline not in self._numbers
-            and len(self.scenes) < MAX_SCENES
-            and len(self.nodes) < MAX_DETAILED_NODES
-        ):
+        has_room = len(self.scenes) < MAX_SCENES and len(self.nodes) < MAX_DETAILED_NODES
+        if has_room and state.outline not in self._numbers:
             self._add(state)
         return self._numbers.get(state.outline)
 
@@ -128,8 +125,6 @@ def _trace_data(t: TracerContext) -> dict[str, Any]:
 
 def _debugger_data(debugger: GradientDebugger) -> dict[str, Any]:
     traces, findings = debugger.traces, debugger.findings
-    failures = [step for step, t in traces.items() if t is debugger.first_failure]
-    step = failures[0] if failures else max(traces, default=None)
     run = [
         blocks.heading("Training run", count(debugger.steps, "step"), count(len(findings), "finding")),
         {"type": "picture", **picture(HistoryFigure(_HISTORY_WIDTH, LIGHT).show(debugger.history), "light")},
@@ -138,11 +133,11 @@ def _debugger_data(debugger: GradientDebugger) -> dict[str, Any]:
             for found in findings[:MAX_ROWS]
         ),
     ]
-    if step is None:
+    if not traces:
         return {"run": run}
-    run.append(
-        blocks.text(f"Below is the trace of step {step}, {'the first failure' if failures else 'the last one kept'}.")
-    )
+    step = opening_step(traces, debugger.first_failure)
+    which = "the first failure" if traces[step] is debugger.first_failure else "the last one kept"
+    run.append(blocks.text(f"Below is the trace of step {step}, {which}."))
     return {"run": run, "trace": _trace_data(traces[step])}
 
 

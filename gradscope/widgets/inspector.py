@@ -66,6 +66,7 @@ class Inspector(ipywidgets.VBox):  # type: ignore[misc]
 
     @property
     def state(self) -> Inspection:
+        """What is on show, with no UI. Change it through the other properties, which redraw."""
         return self._open_screen.state
 
     @contextlib.contextmanager
@@ -138,10 +139,12 @@ class Inspector(ipywidgets.VBox):  # type: ignore[misc]
 
     @property
     def trace(self) -> TracerContext:
+        """The trace as it was recorded."""
         return self.state.trace
 
     @property
     def findings(self) -> Report:
+        """The trace's diagnosis."""
         with self._change() as state:
             return state.diagnose()
 
@@ -232,6 +235,7 @@ class Inspector(ipywidgets.VBox):  # type: ignore[misc]
 
     @property
     def clipping(self) -> list[ClippingResult]:
+        """A result for each gradient that the clips were tried on."""
         return self.replayed.clipping
 
     @property

@@ -87,7 +87,9 @@ class Listing:
         files, room = [], MAX_LINES
         for source, lines in zip(self._files.values(), self.lines, strict=True):
             texts, findings = source.lines, blamed[source.file]
-            reach = 0 if not context else _CONTEXT if len(texts) > _WHOLE_FILE else _WHOLE_FILE
+            reach = 0
+            if context:
+                reach = _CONTEXT if len(texts) > _WHOLE_FILE else _WHOLE_FILE
             marked = [*lines, *findings]
             near = sorted(
                 {n for line in marked for n in range(max(1, line - reach), min(len(texts), line + reach) + 1)}

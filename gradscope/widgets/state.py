@@ -229,3 +229,8 @@ class Inspection:
         """Of several keys that match a node, the last one counts."""
         first = self.selection[0] if self.selection else None
         return next((self.node_clips[key] for key in reversed(list(self.node_clips)) if first in self.find(key)), None)
+
+
+def opening_step(traces: Mapping[int, TracerContext], failure: TracerContext | None) -> int:
+    """The step of a run to show first, among those with a kept trace: the failure, or else the latest."""
+    return next((step for step, t in traces.items() if t is failure), max(traces))

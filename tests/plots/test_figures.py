@@ -1,13 +1,16 @@
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 import gradscope as gs
 from gradscope.plots.flow import MAX_POINTS, thinned
-from gradscope.plots.style import to_png
+from gradscope.plots.style import THEMES, to_png
+from gradscope.widgets.assets import stylesheet
 from tests import programs
 
 AWKWARD_TRACES = {
@@ -99,3 +102,19 @@ def test_plots_need_neither_pyplot_nor_widgets():
         "assert not {'matplotlib.pyplot', 'ipywidgets'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_graph_takes_missing_characters_from_the_users_fonts():
+    # DejaVu Sans has Hebrew, and its monospaced sibling has not.
+    t = programs.traced(lambda w: np.sum(w), אב=[1.0])
+    with rc_context({"font.family": ["DejaVu Sans Mono"]}), pytest.warns(UserWarning, match="Glyph"):
+        gs.plot_graph(t)
+    with rc_context({"font.family": ["DejaVu Sans"]}):
+        gs.plot_graph(t)
+
+
+@pytest.mark.parametrize("role", ["muted", "accent", "good", "warning", "bad"])
+def test_figures_have_the_colours_of_the_stylesheet(role):
+    light_and_dark = re.findall(rf"--gs-{role}: (#\w+);", stylesheet("theme.css"))
+    assert light_and_dark == [getattr(THEMES[name], role) for name in ("light", "dark")]
