@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import gradscope as gs
+from gradscope import errors
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -40,6 +41,7 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_reference_lists_every_public_name():
+def test_the_reference_lists_every_public_name_and_error():
     reference = (ROOT / "docs" / "api.md").read_text()
-    assert [name for name in gs.__all__ if not re.search(rf"`{name}\b", reference)] == []
+    names = [*gs.__all__, *(name for name in vars(errors) if name.endswith("Error"))]
+    assert [name for name in names if not re.search(rf"`{name}\b", reference)] == []
