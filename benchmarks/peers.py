@@ -6,6 +6,7 @@ raises NotImplementedError. Give each mode its own process: TorchLens patches
 torch for good, and malloc and GC state leak between contenders.
 """
 
+import os
 import warnings
 
 import numpy as np
@@ -16,7 +17,7 @@ from benchmarks import workloads
 def _torch(p, data):
     import torch
 
-    torch.set_num_threads(1)
+    torch.set_num_threads(int(os.getenv("THREADS", "1")))
     return torch, workloads.torch_namespace(), *workloads.to_torch(p, data)
 
 

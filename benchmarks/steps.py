@@ -75,7 +75,7 @@ def measure(contender, workload, sizes):
         return None
     loss, grads = step()
     answer = [float(loss), float(np.linalg.norm([np.linalg.norm(np.asarray(g)) for g in grads.values()]))]
-    return mean_seconds(step), answer
+    return mean_seconds(step, budget=1.5), answer
 
 
 def in_own_process(contender, sizes):

@@ -5,10 +5,14 @@ import time
 
 def mean_seconds(step, budget=0.5):
     """The mean time of `step` after a warm-up, so that garbage collection counts."""
+    start = time.perf_counter()
     step()
-    step()
+    # A step that takes seconds is its own average.
+    fewest = 1 if time.perf_counter() - start > 2 else 3
+    if fewest > 1:
+        step()
     calls, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < budget or calls < 3:
+    while (elapsed := time.perf_counter() - start) < budget or calls < fewest:
         step()
         calls += 1
     return elapsed / calls
