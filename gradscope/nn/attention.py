@@ -128,10 +128,14 @@ class MultiheadAttention(Module):
     def _heads(self, x: Array) -> Array:
         """From the caller's layout to `(batch, head, position, feature)`; one example has no batch axis."""
         x = x.reshape((*x.shape[:-1], self.num_heads, self.head_dim))
-        return x.transpose((1, 0, 2) if x.ndim == 3 else (0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3))
+        if x.ndim == 3:
+            return x.transpose((1, 0, 2))
+        return x.transpose((0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3))
 
     def _joined(self, x: Array) -> Array:
-        x = x.transpose((1, 0, 2) if x.ndim == 3 else (0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
+        """The inverse of `_heads`."""
+        batched = (0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3)
+        x = x.transpose((1, 0, 2) if x.ndim == 3 else batched)
         return x.reshape((*x.shape[:-2], self.embed_dim))
 
     def _project(self, inputs: list[Array]) -> list[Array]:

@@ -96,7 +96,8 @@ def _columns(cells: Sequence[Cell], inputs: Sequence[list[int]], rows: Sequence[
             path.append(max(free, key=lambda box: (depths[box], box)))
         mask = _between(rows[path[-1]] - 1, rows[end] + 1)
         column = next((n for n, rows_taken in enumerate(taken) if not rows_taken & mask), len(taken))
-        taken += [0] * (column == len(taken))
+        if column == len(taken):
+            taken.append(0)
         taken[column] |= mask
         for box in path:
             columns[box] = column

@@ -1,5 +1,6 @@
 """An outline as plain data with coordinates: what the inspector, the exported page and `plot_graph` all draw."""
 
+import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -150,7 +151,7 @@ def _unused(painter: Painter, left: float, top: float) -> tuple[list[Shape], lis
     if not stubs:
         return [], [], 0
     pitch, per_row = max(stub["width"] for stub in stubs) + 6, 3
-    height = FRAME_HEADER + -(-len(stubs) // per_row) * (_STUB_HEIGHT + 6) + 3
+    height = FRAME_HEADER + math.ceil(len(stubs) / per_row) * (_STUB_HEIGHT + 6) + 3
     frame = Rect(left, top - height - 13, max(pitch * min(per_row, len(stubs)) + 12, 90), height)
     for n, stub in enumerate(stubs):
         row, column = divmod(n, per_row)

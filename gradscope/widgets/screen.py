@@ -17,14 +17,18 @@ from gradscope.widgets.state import Inspection
 # Below this width the graph sits above the other panes, as in static/inspector.css.
 _NARROW = 760
 _SIDE_SHARE = 0.52
+_MIN_SIDE_WIDTH = 280
+_PANEL_PADDING = 28
 
 
 def side_width(width: int) -> int:
     """The width of the panes beside the graph, in an inspector this wide."""
-    return max(280, width if width < _NARROW else round(width * _SIDE_SHARE))
+    return max(_MIN_SIDE_WIDTH, width if width < _NARROW else round(width * _SIDE_SHARE))
 
 
 class Screen:
+    """Sends each pane its data again only when what that was built from has changed."""
+
     def __init__(self, state: Inspection, panes: dict[str, Pane]) -> None:
         self.state, self._panes = state, panes
         # What each pane's trait was last built from.
@@ -69,6 +73,10 @@ class Screen:
             self._flow = {(width, theme): FlowPicture(self.state, width, theme)}
         return self._flow[width, theme].draw(self.state)
 
+    def _refresh_flow(self, width: int, theme: str) -> None:
+        sources = self.state.painter.gradients, width, theme
+        self._update("flow", "data", sources, lambda: self._draw_flow(width, theme))
+
     def refresh_graph(self) -> None:
         """What the first paint needs."""
         state, update = self.state, self._update
@@ -84,22 +92,16 @@ class Screen:
         state, update, width = self.state, self._update, side_width(width)
         painter, selection = state.painter, state.selection
         update("clip", "data", (state.replayed, state.clip), lambda: clip_blocks(state))
-        if ("flow", "data") in self._sources:
-            update("flow", "data", (painter.gradients, width, theme), lambda: self._draw_flow(width, theme))
+        # At first the graph is what is awaited. Later a changed flow plot is, as when a threshold is dragged.
+        if self._flow:
+            self._refresh_flow(width, theme)
         self.refresh_graph()
-        update("flow", "data", (painter.gradients, width, theme), lambda: self._draw_flow(width, theme))
+        self._refresh_flow(width, theme)
         update("flow", "marks", selection, lambda: views.flow_marks(state))
         update("source", "data", (painter,), lambda: self._listing.files(painter))
         update("source", "marks", selection, lambda: {"lines": self._listing.lines_of(selection)})
         update("graph", "index", (), self._listing.index)
-        checked = (
-            selection
-            if len(selection) == 1 and state.check_result is not None and selection[0] in state.check_result.verdicts
-            else ()
-        )
-        update(
-            "check",
-            "data",
-            (id(state.check_result), painter.verdicts, checked, width, theme),
-            lambda: check_blocks(state, width - 28, theme),
-        )
+        result = state.check_result
+        checked = selection if len(selection) == 1 and result is not None and selection[0] in result.verdicts else ()
+        sources = id(result), painter.verdicts, checked, width, theme
+        update("check", "data", sources, lambda: check_blocks(state, width - _PANEL_PADDING, theme))

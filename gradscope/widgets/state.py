@@ -95,8 +95,10 @@ class Inspection:
         """Select nodes by id. Unless one is in sight already, open the groups around the first."""
         self.selection, self.group = tuple(sorted(set(nodes))), None
         here = self.findings_at(self.selection)
-        if self.finding not in here:
-            self.finding = here[0] if here else self.finding if self.selection else None
+        if not self.selection:
+            self.finding = None
+        elif here and self.finding not in here:
+            self.finding = here[0]
         if reveal and self.selection and (position := int(self.folding.positions[self.selection[0]])) >= 0:
             in_sight = {self.folding.ops[child] for _, child in self.drawn.boxes if isinstance(child, int)}
             if in_sight.isdisjoint(self.selection):
@@ -158,11 +160,8 @@ class Inspection:
         if current is None:
             raise ArgumentError("No long loop is in sight. Select a node inside one first.")
         last = current[1].count - 1
-        n = int(
-            checked_number(
-                "iteration", n, f"a whole number from 0 to {last}", lambda x: 0 <= x <= last and x.is_integer()
-            )
-        )
+        wanted = f"a whole number from 0 to {last}"
+        n = int(checked_number("iteration", n, wanted, lambda x: 0 <= x <= last and x.is_integer()))
         self._go_to(*current, n)
 
     def _go_to(self, key: str, loop: Loop, n: int) -> None:
