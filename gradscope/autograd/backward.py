@@ -13,7 +13,7 @@ from gradscope.autograd.mode import MODE
 from gradscope.autograd.node import Node
 from gradscope.autograd.propagation import plan, propagate
 from gradscope.autograd.record import WHAT_GRAPHS_KEEP, numeric_array
-from gradscope.autograd.tape import Interceptors, Pass, conjugated
+from gradscope.autograd.tape import POSTPONED, Interceptors, Pass, conjugated
 from gradscope.backend import Array, device_of, module_of, to_device
 from gradscope.errors import ArgumentError, AutogradError
 from gradscope.ops.sources import LEAF
@@ -54,15 +54,20 @@ def run_recorded(run: Pass) -> None:
     """Run a pass on plain arrays, for the open traces to clip and keep."""
     tapes = MODE.get().tapes
     intercept: Interceptors = {node: clip for tape in tapes for node, clip in tape.interceptors(run).items()}
+    postponed: list[Exception] = []
+    token = POSTPONED.set(postponed if tapes else None)
     try:
         propagate(run, keep=bool(tapes), intercept=intercept)
     except MemoryError as error:
         error.add_note(WHAT_GRAPHS_KEEP)
         raise
     finally:
+        POSTPONED.reset(token)
         # A pass that a rule broke off is what the user most wants to look at.
         for tape in tapes:
             tape.passes.append(run)
+    if postponed:
+        raise postponed[0]
 
 
 def backward(handle: Handle, grad: Any) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from gradscope.autograd.evaluation import NUMBER, Evaluation, unit_arrays
 from gradscope.autograd.handle import Handle
-from gradscope.autograd.mode import scope
+from gradscope.autograd.mode import entered_scope
 from gradscope.autograd.record import mark_inner_steps, tape_length
 from gradscope.autograd.structure import leaves, named_leaves, with_leaves
 from gradscope.backend import Array, Shape, is_array, module_of
@@ -73,7 +73,7 @@ def _derivatives(evaluation: Evaluation, output: Any) -> list[Array]:
     if tall and not create_graph and (columns := evaluation.columns(planned)):
         return [evaluation.plain(m.reshape(shape + x.shape)) for m, x in zip(columns, evaluation.sources, strict=True)]
     blocks = []
-    with scope("grad") if create_graph else contextlib.nullcontext():
+    with entered_scope("grad") if create_graph else contextlib.nullcontext():
         rows = [evaluation.gradients(planned, seed, create_graph) for seed in unit_arrays(planned.root.stored)]
         for parts, source in zip(zip(*rows, strict=True), evaluation.sources, strict=True):
             blocks.append(np.stack(parts).reshape(shape + source.shape) if shape else parts[0])

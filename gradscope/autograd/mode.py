@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from gradscope.autograd.blocks import Block
 from gradscope.autograd.callstack import Call, CallStack, user_frame
 from gradscope.autograd.tape import Tape
 from gradscope.errors import ArgumentTypeError
@@ -39,7 +40,7 @@ def changed_mode(*, grad_enabled: bool, traced: bool = True) -> Iterator[None]:
 
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
     """A context manager and decorator under which nothing needs a gradient and parameters may be written."""
-    block = changed_mode(grad_enabled=False)
+    block = Block(lambda: changed_mode(grad_enabled=False))
     return block if function is None else block(function)
 
 
@@ -48,11 +49,15 @@ def untraced(*, grad_enabled: bool = True) -> contextlib.AbstractContextManager[
     return changed_mode(grad_enabled=grad_enabled, traced=False)
 
 
-@contextlib.contextmanager
-def scope(name: str) -> Iterator[None]:
+def scope(name: str) -> Block:
     """Group the nodes recorded inside under `name`. Also a decorator."""
     if not isinstance(name, str):
         raise ArgumentTypeError(f'A scope\'s name must be a string, not {type(name).__name__}: gs.scope("encoder").')
+    return Block(lambda: entered_scope(name))
+
+
+@contextlib.contextmanager
+def entered_scope(name: str) -> Iterator[None]:
     mode, frame = MODE.get(), user_frame(sys._getframe())
     outer = mode.stack.call_of(frame) if mode.stack else mode.scope
     entry = Call(outer, name, True, frame.f_code, frame.f_lasti)

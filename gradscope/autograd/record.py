@@ -22,7 +22,7 @@ from gradscope.backend import (
     to_device,
     to_host,
 )
-from gradscope.errors import ArgumentTypeError, DeviceError, TraceError, UnsupportedError
+from gradscope.errors import ArgumentError, ArgumentTypeError, DeviceError, TraceError, UnsupportedError
 from gradscope.ops.operands import as_array, has_tensor
 from gradscope.ops.registry import Op, Params
 from gradscope.ops.sources import CONSTANT_ARRAY
@@ -86,7 +86,12 @@ def numeric_array(data: Any) -> Array:
             f"A {type(data).__name__} changes what operators mean, so it cannot meet a tensor. "
             "Convert it first, with np.asarray(matrix) or masked.filled(value)."
         )
-    array = data if is_array(data) else to_host(data)
+    try:
+        array = data if is_array(data) else to_host(data)
+    except ValueError as error:
+        raise ArgumentError(
+            f"This data does not form an array. Are its rows of one length? NumPy says: {error}"
+        ) from error
     if array.dtype.kind not in "fciub":
         raise ArgumentTypeError(f"Tensors work with numbers, not with {type(data).__name__} of dtype {array.dtype}.")
     return array

@@ -1,6 +1,7 @@
 """What the engine writes down for an open trace."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,6 +13,8 @@ from gradscope.backend import Array
 
 # Functions that replace a node's summed gradient before it flows on.
 Interceptors: TypeAlias = Mapping[Node, Callable[[Array], Array]]
+# Set during a traced pass. Errors put here are raised once the pass has ended, so that the trace holds all of it.
+POSTPONED: ContextVar[list[Exception] | None] = ContextVar("gradscope_postponed", default=None)
 # A node, its edges and the array objects around its value and gradient.
 _BYTES_PER_NODE = 600
 
@@ -48,6 +51,12 @@ class Pass:
         if isinstance(g, WriteGradient):
             g = g.snapshot.whole() if whole else g.piece
         return None if g is None else conjugated(g)
+
+    @property
+    def broken_at(self) -> Node | None:
+        """The node whose custom rule or hook raised and so ended this pass, if one did."""
+        last = next(reversed(self.gradients), None)
+        return last if last is not None and last.op.keeps_shares and last not in self.shares else None
 
     def local_gradients(self) -> Mapping[Node, Array]:
         """Every gradient in the rules' convention, with only the region for a write."""

@@ -215,6 +215,8 @@ class Tensor(ArrayLike):
         if index:
             position = index[0] if len(index) == 1 else index
             return (self if isinstance(position, tuple) else self.flat)[position].item()
+        if self.size != 1:
+            raise ArgumentError(f"item() needs one element, and this tensor has shape {self.shape}. Use .numpy().")
         return take_value(self, ".item()").item()
 
     def tolist(self) -> Any:

@@ -31,7 +31,7 @@ def _one_array(result: Any) -> Array:
     outputs = leaves(result) or [result]
     for output in outputs:
         if not is_numeric(output):
-            raise ArgumentTypeError(f"fn must return a number, an array or several, not a {type(output).__name__}.")
+            raise ArgumentTypeError(f"fn must return a number, an array or several, not {type(output).__name__}.")
     return outputs[0] if len(outputs) == 1 else joined(outputs)
 
 
@@ -126,7 +126,7 @@ class WithGradient:
         result, rest = self._call(self._fn, values), None
         if self._gradient is True:
             if not isinstance(result, tuple | list) or len(result) < 2:
-                raise ArgumentError(f"With grad=True, fn must return (loss, grads), not a {type(result).__name__}.")
+                raise ArgumentError(f"With grad=True, fn must return (loss, grads), not {type(result).__name__}.")
             result, rest = result[0], result[1] if len(result) == 2 else result[1:]
         elif isinstance(result, tuple):
             raise ArgumentError(
@@ -165,7 +165,7 @@ class WithBackward:
         out, cache = (result[0], result[1:]) if isinstance(result, tuple) and len(result) == 2 else (result, ())
         if not is_numeric(out):
             raise ArgumentTypeError(
-                f"With backward=, fn must return an array or (out, cache), not a {type(out).__name__}."
+                f"With backward=, fn must return an array or (out, cache), not {type(out).__name__}."
             )
         return out, cache
 

@@ -34,7 +34,7 @@ class GradCheckConfig:
         if not isinstance(self.double_precision, bool | np.bool):
             raise ArgumentTypeError(f"double_precision must be True or False, not {self.double_precision!r}.")
         if self.seed is not None and (isinstance(self.seed, bool) or not isinstance(self.seed, numbers.Integral)):
-            raise ArgumentTypeError(f"seed must be a whole number or None, not a {type(self.seed).__name__}.")
+            raise ArgumentTypeError(f"seed must be a whole number or None, not {type(self.seed).__name__}.")
         if self.seed is not None and self.seed < 0:
             raise ArgumentError(f"seed must be 0 or more, not {self.seed}.")
         plain = {
@@ -69,7 +69,7 @@ _DEFAULT = GradCheckConfig()
 def config_or_default(config: GradCheckConfig | None) -> GradCheckConfig:
     if config is not None and not isinstance(config, GradCheckConfig):
         raise ArgumentTypeError(
-            f"config must be a gs.GradCheckConfig, such as gs.GradCheckConfig.fast(), not a {type(config).__name__}. "
+            f"config must be a gs.GradCheckConfig, such as gs.GradCheckConfig.fast(), not {type(config).__name__}. "
             "Several inputs or nodes go together in one tuple."
         )
     return config or _DEFAULT

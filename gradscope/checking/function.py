@@ -78,7 +78,7 @@ def gradcheck(
 def _validate(fn: Any, grad: Any, backward: Any, order: Any) -> None:
     if not callable(fn) or isinstance(fn, Handle):
         raise ArgumentTypeError(
-            f"gradcheck needs a function, not a {type(fn).__name__}: gs.gradcheck(fn, inputs). "
+            f"gradcheck needs a function, not {type(fn).__name__}: gs.gradcheck(fn, inputs). "
             "To check a computation that has been traced, use gs.check_nodes(t)."
         )
     if grad is not None and grad is not True and not callable(grad):

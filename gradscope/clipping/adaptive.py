@@ -10,7 +10,7 @@ from typing import Any
 
 from gradscope.backend import Array
 from gradscope.clipping.sample import NormSample
-from gradscope.clipping.strategies import Decision, Strategy, limit_global_norm
+from gradscope.clipping.strategies import Decision, GlobalNorm, Strategy, limit_global_norm
 from gradscope.settings import checked_count, checked_number, positive
 
 # AutoClip is exact up to this many calls. Later it keeps an even sample, so that its time and memory stay flat.
@@ -32,6 +32,9 @@ class _Learning(Strategy):
     @abc.abstractmethod
     def _advance(self, norm: float) -> float | None:
         """The threshold for this global norm, or None while there is none yet. Learns from the norm."""
+
+    def as_applied(self, threshold: float | None) -> Strategy | None:
+        return GlobalNorm(threshold) if threshold else None
 
     def reset(self) -> None:
         for state in dataclasses.fields(self):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradscope import stats
+from gradscope.autograd.tape import POSTPONED
 from gradscope.backend import Array, module_of
 from gradscope.clipping.gradients import Gradients, gather
 from gradscope.clipping.results import ClippingResult, ClippingResults, ClippingStats
@@ -25,7 +26,7 @@ _SMALLEST, _LARGEST_FACTOR = 1e-30, 1 - 1e-6
 # The gradients after a change, their norms, and whether each has changed.
 _Applied = tuple[list[Array], list[float], list[bool]]
 
-# Set during a debugger's step. Node clips then let a non-finite gradient flow on, for the debugger to diagnose.
+# Set during a debugger's step, and a replay with no new clips. A non-finite gradient then flows on, to be diagnosed.
 PASS_NON_FINITE: ContextVar[bool] = ContextVar("gradscope_pass_non_finite", default=False)
 
 
@@ -113,9 +114,11 @@ def clip_arrays(
     """The clipped gradients and a result for each. The arguments are left as they are."""
     try:
         return _clip(strategy, Gradients(grads, weights, ids, names), in_place=False)
-    except NonFiniteError:
+    except NonFiniteError as error:
         if not PASS_NON_FINITE.get():
-            raise
+            if (postponed := POSTPONED.get()) is None:
+                raise
+            postponed.append(error)
         return list(grads), ClippingResults()
 
 

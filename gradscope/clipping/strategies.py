@@ -33,6 +33,10 @@ class Strategy(abc.ABC):
     def reset(self) -> None:  # noqa: B027 (only strategies that learn have anything to forget)
         """Forget earlier calls."""
 
+    def as_applied(self, threshold: float | None) -> "Strategy | None":
+        """A strategy that repeats the call which decided on `threshold`, or None if that call could not clip."""
+        return self
+
 
 def limit_global_norm(norms: Sequence[float], threshold: float) -> Decision:
     total = math.hypot(*norms)

@@ -20,6 +20,7 @@ from gradscope.diagnosis.findings import Finding
 from gradscope.ops.regions import GETITEM
 from gradscope.ops.sources import LEAF
 from gradscope.tracing.context import TracerContext
+from gradscope.tracing.replay import sibling
 from gradscope.tracing.source import Source
 
 _LONGEST_NAME = 32
@@ -36,9 +37,10 @@ class Evidence:
     def __init__(self, t: TracerContext) -> None:
         self.recording = recording = t.recording
         self.nodes, self.exits = recording.nodes, t.exits
+        self.has_node_clips = bool(t.applied_clips)
         self.passes = _telling_passes(t.passes)
         if len(self.passes) != len(t.passes) or t.final_gradients:
-            t = TracerContext.of(recording)
+            t = sibling(t, t.node_clips)
             t.passes = self.passes
         self.trace = t
         # A user's op may share its name with a built-in one, and must not be taken for it.

@@ -38,7 +38,8 @@ def _examine(t: TracerContext) -> Report:
         broadcast.find(ev)
         ev.symptoms.clear()
         # The rows of a Jacobian are no loss: most of their gradients are rightly zero.
-        if ev.passes and all(n == 1 or root.stored.size == 1 for root, n in Counter(p.root for p in ev.passes).items()):
+        are_losses = all(n == 1 or root.stored.size == 1 for root, n in Counter(p.root for p in ev.passes).items())
+        if ev.passes and are_losses and all(run.broken_at is None for run in ev.passes):
             disconnected.find(ev)
             for detector in (exploding, saturated, precision, vanishing, dead) if finite else ():
                 detector.find(ev)

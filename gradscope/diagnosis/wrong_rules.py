@@ -5,6 +5,7 @@ import numpy as np
 from gradscope.backend import Array, same_bits
 from gradscope.checking import Check, GradCheckConfig, check_node
 from gradscope.diagnosis.evidence import Evidence, spread
+from gradscope.diagnosis.findings import Report
 from gradscope.diagnosis.rerun import Rerun
 from gradscope.diagnosis.rules_in_place import along_parameters, stale_input
 
@@ -66,6 +67,8 @@ def _failed_inputs(ev: Evidence, i: int, failed: list[Check]) -> list[int]:
 
 def _excuse(ev: Evidence, i: int, failed: list[Check]) -> str | None:
     """Why a rule that failed its check does no harm, if it does none."""
+    if any(check.pattern == "error" for check in failed):
+        return None
     left_out = _failed_inputs(ev, i, [check for check in failed if check.pattern == "missing"])
     # A bias of 0 makes a sum the identity, and its rule must still be right.
     others = set(_failed_inputs(ev, i, failed)) - {ev.parents(i)[0], *left_out}
@@ -74,7 +77,7 @@ def _excuse(ev: Evidence, i: int, failed: list[Check]) -> str | None:
         return "has a surrogate gradient, taken to be deliberate."
     if all(map(_is_slight, failed)):
         return f"has a gradient that is off by less than {_SLIGHT:.1%}, taken to be an approximation."
-    trial = along_parameters(ev, i) if all(check.pattern != "error" for check in failed) else None
+    trial = along_parameters(ev, i)
     if trial and trial.holds_for(_failed_inputs(ev, i, failed)):
         return "has a gradient that is right only for the inputs that it can get here, such as symmetric matrices."
     return None
@@ -161,8 +164,24 @@ def _examine(ev: Evidence, calls: list[int], reported: dict[object, int]) -> Non
             return
 
 
+def _repeat_verdicts(ev: Evidence, saved: Report) -> None:
+    for verdict in (*saved, *saved.notes):
+        if verdict.kind == "wrong_gradient":
+            (ev.findings if verdict.fix else ev.notes).append(verdict)
+            ev.explained.update(ev.parameters_behind([verdict.node]) if verdict.fix else ())
+
+
 def find(ev: Evidence) -> None:
+    # A file holds no code to try, so the replay of a loaded trace keeps what was found live.
+    if (saved := ev.trace.derived("saved_report", lambda: None)) is not None:
+        _repeat_verdicts(ev, saved)
+        return
     reported: dict[object, int] = {}
     for calls in ev.sites:
         if ev.nodes[calls[0]].op.custom:
             _examine(ev, calls, reported)
+    for i in [ev.recording.ids[node] for run in ev.passes if (node := run.broken_at) is not None]:
+        culprit = f"backward of {_called(ev, i)}" if ev.nodes[i].op.custom else f"hook or clip of {ev.name(i)}"
+        message = f"The {culprit} raised an error, so the backward pass stopped here."
+        fix = "mend what that error names, and run the step again."
+        ev.report("wrong_gradient", [i], message, fix, params=ev.parameters_behind([i]))

@@ -88,15 +88,12 @@ class _TraceWriter:
             "exits": [[ids[e.node], e.how, self._site(e.code, e.lasti)] for e in t.exits if e.node in ids],
             "declared": list(recording.declared.items()),
             "aliases": list(recording.aliases.items()),
-            "node_clips": self.encode({i: clip for key, clip in t.node_clips.items() for i in self._clipped(key)}),
+            "node_clips": self.encode(t.applied_clips),
             "clipping": self.encode([list(t.clipping), t.clipping.names]),
             "final_gradients": self.encode(t.final_gradients),
             "report": self.encode(diagnose(t)),
             "checks": self.encode(checks),
         }
-
-    def _clipped(self, key: Any) -> list[int]:
-        return self.recording.find_all(key) if self.t.passes else []
 
     def _site(self, code: Any, lasti: int) -> int:
         return self.writer.source(self.recording.locator.locate(code, lasti))
@@ -204,9 +201,11 @@ class _TraceReader:
         recording.parameters  # noqa: B018 (fails now if the file names a parameter that it lacks)
         t = TracerContext.of(recording, self.decode(row["node_clips"]))
         t.passes, t.final_gradients = passes, self.decode(row["final_gradients"])
+        t.applied_clips = dict(t.node_clips)
         t.add_clipping(*self.decode(row["clipping"]))
         t.exits = [Exit(self.nodes[i], _text(how), self.sources[site], 0) for i, how, site in row["exits"]]
-        t.derived("report", lambda: self.decode(row["report"]))
+        report = t.derived("report", lambda: self.decode(row["report"]))
+        t.derived("saved_report", lambda: report)
         t.derived("saved_checks", lambda: self.decode(row["checks"]))
         return t
 

@@ -1,5 +1,6 @@
 """TracerContext: the `with` block that records, and the user's view of what it recorded."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -23,7 +24,7 @@ from gradscope.clipping.clipper import clip_arrays, require_strategy
 from gradscope.clipping.results import ClippingResult, ClippingResults
 from gradscope.clipping.strategies import Strategy
 from gradscope.collector import collector_paused
-from gradscope.errors import ArgumentTypeError, TraceError, UnsupportedError
+from gradscope.errors import ArgumentTypeError, NodeLookupError, TraceError, UnsupportedError
 from gradscope.tracing.recording import Recording
 from gradscope.tracing.source import Source
 from gradscope.tracing.watch import move_records
@@ -111,6 +112,8 @@ class TracerContext(Tape):
         super().__init__()
         self._params = named_tensors(params)
         self.node_clips = checked_node_clips(node_clips)
+        # By node id, strategies that do again what the node clips did, whatever those have learnt since.
+        self.applied_clips: dict[int, Strategy] = {}
         self._recording: Recording | None = None
         self._numbered = 0
         self._token: Token[Mode] | None = None
@@ -151,6 +154,8 @@ class TracerContext(Tape):
                 f"This trace was keeping the values of {len(self.ops):,} ops ({size / 2**20:,.1f} MiB), and keeps a "
                 "gradient for each. Trace one step on a smaller batch, and delete the traces that you are done with."
             )
+        if error is None and self.passes:
+            self.require_clipped_nodes()
 
     @property
     def recording(self) -> Recording:
@@ -177,17 +182,27 @@ class TracerContext(Tape):
         if not self.node_clips:
             return {}
         recording = self.recording
-        return {
-            recording.nodes[i]: functools.partial(self._clip, strategy, i)
-            for key, strategy in self.node_clips.items()
-            for i in recording.find_all(key)
-        }
+        clips: dict[EngineNode, Callable[[Array], Array]] = {}
+        for key, strategy in self.node_clips.items():
+            # A later pass may be the first to have this node, so keys are checked when the block ends.
+            with contextlib.suppress(NodeLookupError):
+                clips |= {
+                    recording.nodes[i]: functools.partial(self._clip, strategy, i) for i in recording.find_all(key)
+                }
+        return clips
+
+    def require_clipped_nodes(self) -> None:
+        """Raise unless every key of `node_clips` matches a node."""
+        for key in self.node_clips:
+            self.recording.find_all(key)
 
     def _clip(self, strategy: Strategy, i: int, g: Array) -> Array:
         node: EngineNode = self.recording.nodes[i]
         name = self.recording.name(i) or f"node {i}"
         (clipped,), results = clip_arrays(strategy, [g], [node.value], [node.tensor_id], [name])
-        self.add_clipping(results, [name])
+        self.add_clipping(results, [name] * len(results))
+        if applied := strategy.as_applied(results.threshold):
+            self.applied_clips[i] = applied
         return clipped
 
     def add_clipping(self, results: Sequence[ClippingResult], names: Sequence[str | None]) -> None:

@@ -23,13 +23,15 @@ from gradscope.ops.registry import define
 REPLAYING: ContextVar[bool] = ContextVar("gradscope_replaying", default=False)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Watch:
     name: str
     hook: Callable[[Array], Array | None] | None = None
     clip: Strategy | None = None
     # Where traces keep the gradient.
     device: str | None = None
+    # The limit that `clip` last set here, which a replay keeps to whatever the strategy has learnt since.
+    threshold: float | None = None
 
 
 def _pass_on(g: Array, out: Array, x: Array, watch: Watch) -> Array:
@@ -47,9 +49,13 @@ def _pass_on(g: Array, out: Array, x: Array, watch: Watch) -> Array:
                 f"The hook of watch {watch.name!r} returned shape {g.shape} for a gradient of shape {x.shape}. "
                 "Return None to leave the gradient as it is."
             )
-    if watch.clip is not None:
-        strategy = copy.deepcopy(watch.clip) if REPLAYING.get() else watch.clip
-        (g,), _ = clip_arrays(strategy, [g], [x], [0], [watch.name])
+    strategy, replaying = watch.clip, REPLAYING.get()
+    if strategy is not None and replaying:
+        strategy = copy.deepcopy(strategy.as_applied(watch.threshold))
+    if strategy is not None:
+        (g,), results = clip_arrays(strategy, [g], [x], [0], [watch.name])
+        if not replaying:
+            watch.threshold = results.threshold
     return conjugated(g)
 
 

@@ -140,7 +140,7 @@ class GradientDebugger:
     def trace_at(self, step: int) -> TracerContext:
         """The trace of a kept step. A negative step counts from the end."""
         if not hasattr(step, "__index__"):
-            raise ArgumentTypeError(f"A step is a whole number, not a {type(step).__name__}.")
+            raise ArgumentTypeError(f"A step is a whole number, not {type(step).__name__}.")
         traces, step = self.traces, operator.index(step)
         if (trace := traces.get(step + self.steps if step < 0 else step)) is None:
             kept = f"Kept: {', '.join(map(str, list(traces)[-20:]))}" if traces else "None is kept"

@@ -20,7 +20,7 @@ def _as_array(name: str, value: Any) -> Array:
         raise ArgumentTypeError(f"Gradient {name!r} is a tensor. Record its .grad, or use `with debugger.step():`.")
     array = value if is_array(value) else np.asarray(value)
     if array.dtype.kind not in "fciu":
-        raise ArgumentTypeError(f"Gradient {name!r} must be an array of numbers, not a {type(value).__name__}.")
+        raise ArgumentTypeError(f"Gradient {name!r} must be an array of numbers, not {type(value).__name__}.")
     return array
 
 
@@ -40,7 +40,7 @@ def _as_loss(loss: Any) -> float | None:
         return None
     value = loss.item() if hasattr(loss, "item") and all(n == 1 for n in loss.shape) else loss
     if not isinstance(value, numbers.Real):
-        raise ArgumentTypeError(f"loss must be one real number, not a {type(loss).__name__}. Reduce it with np.mean.")
+        raise ArgumentTypeError(f"loss must be one real number, not {type(loss).__name__}. Reduce it with np.mean.")
     return float(value)
 
 
@@ -63,7 +63,7 @@ def observe_arrays(
 ) -> Observation:
     """With `in_place`, the observation's gradients are the user's own memory, ready to be clipped or zeroed."""
     if not isinstance(grads, Mapping | list | tuple):
-        raise ArgumentTypeError(f'record() takes a dict of gradients, as in {{"W": dW}}, not a {type(grads).__name__}.')
+        raise ArgumentTypeError(f'record() takes a dict of gradients, as in {{"W": dW}}, not {type(grads).__name__}.')
     loss = _as_loss(loss)
     if in_place:
         _make_writable(grads)

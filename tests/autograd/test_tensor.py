@@ -254,3 +254,10 @@ def test_outside_arrays_are_copied_when_recorded(w):
     batch[:] = np.nan
     total.backward()
     assert w.grad.tolist() == [11, 11, 11]
+
+
+def test_ragged_data_and_item_of_many_elements_get_our_errors():
+    with pytest.raises(gs.GradscopeError, match="rows of one length"):
+        gs.tensor([[1.0], [1.0, 2.0]])
+    with pytest.raises(gs.GradscopeError, match=r"shape \(2,\)"):
+        gs.tensor([1.0, 2.0]).item()

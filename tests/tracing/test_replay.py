@@ -68,3 +68,74 @@ def test_the_latest_pass_can_be_traced_after_the_fact(w):
     t = trace_after_the_fact()
     assert (t.gradient("h").tolist(), t.value("w").tolist()) == ([1, 1], [1, 1])
     assert t.gradient("w").tolist() == w.grad.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("by_watch", [True, False])
+def test_a_replay_keeps_the_thresholds_that_a_learning_strategy_had_then(w, by_watch, tmp_path):
+    strategy = gs.Adaptive()
+
+    def grow():
+        with gs.trace([w], node_clips=None if by_watch else {"h": strategy}) as t:
+            h = w
+            for _ in range(3):
+                h = gs.watch(h * 3, "h", clip=strategy if by_watch else None)
+            np.sum(h).backward()
+        return t
+
+    t, _ = grow(), grow()
+    gs.save(t, tmp_path / "t")
+    for same in (t, gs.replay(t), gs.replay(t, clip=gs.GlobalNorm(1e9)), gs.load(tmp_path / "t")):
+        assert gs.replay(same).gradient("w") == pytest.approx([4.725, 4.725])
+
+
+def test_a_node_clip_may_name_a_node_of_a_later_pass(w):
+    with gs.trace([w], node_clips={"second": gs.ValueClip(-1, 1)}):
+        np.sum(w).backward()
+        second = w * 2
+        np.sum(second * 100).backward()
+    assert w.grad.tolist() == [3, 3]
+    with pytest.raises(LookupError, match="Near names: 'h'"):
+        run(w, node_clips={"hh": gs.GlobalNorm(1.0)})
+
+
+@pytest.mark.parametrize("by_watch", [True, False])
+def test_a_trace_can_be_diagnosed_after_a_clip_refused_its_gradient(w, by_watch):
+    clip = gs.GlobalNorm(1.0)
+    with pytest.raises(FloatingPointError), gs.trace([w], node_clips=None if by_watch else {"h": clip}) as t:
+        h = gs.watch(w - 1, "h", clip=clip if by_watch else None)
+        np.sum(np.sqrt(h)).backward()
+    assert w.grad is None
+    for same in (t, gs.replay(t), trace_after_the_fact()):
+        assert [(f.kind, same.node(f.node).op) for f in gs.diagnose(same)] == [("inf_gradient", "sqrt")]
+
+
+@pytest.mark.parametrize(
+    "broken", [gs.custom_op(lambda x: x, lambda g, out, x: 1 / 0), lambda x: gs.watch(x, "h", hook=lambda g: 1 / 0)]
+)
+def test_a_pass_that_a_rule_or_hook_broke_off_is_diagnosed(w, broken):
+    other = gs.tensor([1.0, 2.0], requires_grad=True)
+    with pytest.raises(ZeroDivisionError), gs.trace() as t:
+        (np.sum(other * other) + np.sum(broken(w * 2))).backward()
+    for same in (t, trace_after_the_fact()):
+        (finding,) = gs.diagnose(same)
+        assert (finding.kind, finding.param) == ("wrong_gradient", "w")
+        assert "raised" in finding.message
+
+
+def test_a_tensor_inside_the_latest_pass_stands_for_that_pass(w):
+    h = w * 2
+    np.sum(h * 3).backward()
+    assert trace_after_the_fact(h).gradient(h).tolist() == [3, 3]
+    assert trace_after_the_fact(w).gradient(w).tolist() == [6, 6]
+    with pytest.raises(gs.GradscopeError, match="did not reach it"):
+        trace_after_the_fact(w * 5)
+
+
+@pytest.mark.parametrize(("forward", "findings"), [(np.round, 0), (np.square, 1)])
+def test_the_replay_of_a_loaded_trace_keeps_the_verdicts_on_custom_ops(w, forward, findings, tmp_path):
+    t = run(w, gs.custom_op(forward, lambda g, out, x: g))
+    gs.save(t, tmp_path / "t")
+    for clip in (None, gs.GlobalNorm(1.0)):
+        report = gs.diagnose(gs.replay(gs.load(tmp_path / "t"), clip=clip))
+        assert len(report) == findings
+        assert repr(report) == repr(gs.diagnose(t))
