@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gradscope import display
-from gradscope.autograd.mode import scope
+from gradscope.autograd.mode import entered_scope
 from gradscope.autograd.record import numeric_array
 from gradscope.autograd.structure import map_leaves, named_leaves
 from gradscope.autograd.tensor import Tensor
@@ -60,7 +60,7 @@ class Module(Tree):
         name = self._path_from(_RUNNING.get())
         token = _RUNNING.set(self)
         try:
-            with scope(name) if name else contextlib.nullcontext():
+            with entered_scope(name) if name else contextlib.nullcontext():
                 return self.forward(*args, **kwargs)
         finally:
             _RUNNING.reset(token)

@@ -181,16 +181,28 @@ class Inspection:
         self.painter = replace(self.painter, verdicts={**self.painter.verdicts, **result.verdicts})
         self.check_result, self.color = result, "verdict"
 
+    def _for_replay(self, node_clips: Mapping[Any, Strategy]) -> dict[Any, Strategy]:
+        """Copies, so that trying a strategy teaches it nothing. The trace's own keep the thresholds that they had."""
+        own = {i: strategy for key, strategy in self.trace.node_clips.items() for i in self.find(key)}
+        applied = self.trace.applied_clips
+        clips: dict[Any, Strategy] = {}
+        for key, strategy in node_clips.items():
+            ids = self.find(key)
+            if all(own.get(i) is strategy for i in ids):
+                clips |= {i: applied[i] for i in ids if i in applied}
+            else:
+                clips[key] = strategy
+        return {key: copy.deepcopy(strategy) for key, strategy in clips.items()}
+
     def set_clips(self, clip: Strategy | None, node_clips: Mapping[Any, Strategy] | None) -> None:
         """Replay backward under these clips. If that fails, the state stays as it was."""
         node_clips = checked_node_clips(node_clips)
-        # Strategies are copied, so that trying one teaches it nothing.
         if node_clips == self.trace.node_clips:
             replayed, gradients = self.trace, self.painter.recorded
         elif node_clips == self.node_clips:
             replayed, gradients = self._under_node_clips
         else:
-            replayed = replay(self.trace, node_clips={key: copy.deepcopy(tried) for key, tried in node_clips.items()})
+            replayed = replay(self.trace, node_clips=self._for_replay(node_clips))
             gradients = Gradients.of(replayed, self.folding)
         under_node_clips = replayed, gradients
         if clip is not None:

@@ -308,3 +308,17 @@ def test_closing_frees_the_trace_and_every_widget():
     assert set(ipywidgets.widgets.widget._instances) <= before
     with pytest.raises(gs.GradscopeError, match="was closed"):
         inspector.selection = 0
+
+
+def test_trying_a_clip_leaves_the_traces_own_at_the_thresholds_of_their_step(inspect):
+    a, b = (gs.tensor([1.0], requires_grad=True) for _ in range(2))
+    debugger = gs.GradientDebugger({"a": a, "b": b}, node_clips={"a": gs.Adaptive(momentum=0.5)})
+    for scale in (1, 10, 100, 1000):
+        with debugger.step():
+            np.sum((a + b) * scale).backward()
+        a.zero_grad()
+        b.zero_grad()
+    inspector = inspect(debugger.trace_at(1))
+    inspector.node_clips = inspector.node_clips | {"b": gs.GlobalNorm(0.5)}
+    assert inspector.replayed.gradient("a") == pytest.approx([1.5])
+    assert inspector.replayed.gradient("b") == pytest.approx([0.5])
