@@ -152,7 +152,7 @@ def _stops(ev: Evidence) -> dict[int, int]:
     """The ops that got a gradient and gave an operand none, each with that operand."""
     found = {}
     for j in np.flatnonzero(ev.reached & (ev.norm == 0)).tolist():
-        for i in ev.users(j):
+        for i in () if j in ev.clipped else ev.users(j):
             # A gradient that has dwindled to nothing was not stopped here.
             if ev.flow["max_abs"][i] > 1e3 * np.finfo(ev.nodes[i].dtype).tiny and ev.ops[i] not in STEPS and ev.size(j):
                 found[i] = j
@@ -200,7 +200,9 @@ def _find_cancellations(ev: Evidence) -> None:
         users, x = ev.users(j), ev.value(j)
         if not users or not ev.influence[j] < 4 * np.finfo(ev.nodes[j].dtype).eps * ev.influence[users].max():
             continue
-        if j in ev.symptoms or ev.recording.is_write(j) or any(ev.size(i) > ev.size(j) for i in users):
+        if j in ev.symptoms or j in ev.clipped or ev.recording.is_write(j):
+            continue
+        if any(ev.size(i) > ev.size(j) for i in users):
             continue
         ev.symptoms |= ev.upstream([j])
         fed = ev.fed(blocked={j})

@@ -60,9 +60,9 @@ def _is_idle_expert(ev: Evidence, p: int) -> bool:
     )
 
 
-def _causes(ev: Evidence) -> dict[int, tuple[int, int]]:
+def _causes(ev: Evidence, needed: set[int]) -> dict[int, tuple[int, int]]:
     """For each node, the best explanation among its descendants: a rank, and a node or the position of an exit."""
-    needed, ids = ev.upstream(ev.roots), ev.recording.ids
+    ids = ev.recording.ids
     causes: dict[int, tuple[int, int]] = {}
     for position, out in enumerate(ev.exits):
         if out.node in ids and ids[out.node] not in ev.penalties:
@@ -85,11 +85,15 @@ def find(ev: Evidence) -> None:
     cut_off = [p for p in ev.parameters if ev.nodes[p].tensor_id not in connected and p not in ev.explained]
     if not cut_off:
         return
-    causes = _causes(ev)
+    needed = ev.upstream(ev.roots)
+    causes = _causes(ev, needed)
     decayed = {line for p in set(ev.parameters) - set(cut_off) for line in _penalty_lines(ev, p)}
     groups = defaultdict(list)
     for p in cut_off:
         rank, at = causes.get(p, (-1, 0))
+        if rank == 0 and at in needed:
+            # The loss does use this slice, in a term of its own.
+            continue
         # A loss may well be a function of one parameter alone. It is weight decay if others get the same.
         penalised = _penalty_lines(ev, p)
         if rank == 3 or not (ev.norm[p] or (penalised and rank < 0)) or penalised & decayed:

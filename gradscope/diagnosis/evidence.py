@@ -37,7 +37,7 @@ class Evidence:
     def __init__(self, t: TracerContext) -> None:
         self.recording = recording = t.recording
         self.nodes, self.exits = recording.nodes, t.exits
-        self.has_node_clips = bool(t.applied_clips)
+        self.clipped = set(t.applied_clips)
         self.passes = _telling_passes(t.passes)
         if len(self.passes) != len(t.passes) or t.final_gradients:
             t = sibling(t, t.node_clips)
@@ -103,6 +103,9 @@ class Evidence:
     @cached_property
     def penalties(self) -> set[int]:
         """Nodes that depend on one parameter and no data, and end in a scalar: weight decay and its kin."""
+        if len(self.parameters) == 1 and all(self.tracked) and not self.exits:
+            # With nothing else in sight, such a function is the objective itself.
+            return set()
         alone: dict[int, int] = {i: i for i in self.parameters}
         waiting = list(alone)
         for i in waiting:
@@ -172,7 +175,9 @@ class Evidence:
 
     def fed(self, blocked: Collection[int] = ()) -> set[int]:
         """The nodes that a gradient other than a penalty's reaches without entering `blocked`."""
-        found, flowing, penalties = set(self.roots), (self.norm != 0).tolist(), self.penalties
+        found, flowing = set(self.roots), (self.norm != 0).tolist()
+        # A loss that is wholly a function of one parameter is no penalty beside something else.
+        penalties = set() if found <= self.penalties else self.penalties
         waiting = list(found)
         for i in waiting:
             for j in self.operands[i]:

@@ -178,7 +178,7 @@ def _compare_with_float64(ev: Evidence) -> None:
         if stats.norm(gradients[p]) > 1e-9 * max(stats.norm(gradients.get(i, np.zeros(1))) for i in ev.consumers[p])
     ]
     wrong = dict(zip(real, _relative_errors([*map(ev.gradient, real)], [gradients[p] for p in real]), strict=True))
-    altered = ev.has_node_clips or any(node.op.keeps_shares and not node.op.custom for node in ev.nodes)
+    altered = ev.clipped or any(node.op.keeps_shares and not node.op.custom for node in ev.nodes)
     params = [] if altered else sorted((p for p in real if wrong[p] > _WRONG_GRADIENT), key=lambda p: -wrong[p])
     harm = f"The loss is {number(ev.loss)}, and {number(exact.loss)} in float64."
     # A loss may pass through 0, and is then measured against what the parameters can do to it.

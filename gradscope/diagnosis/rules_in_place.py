@@ -65,7 +65,7 @@ def along_parameters(ev: Evidence, i: int) -> Trial | None:
 
 def stale_input(ev: Evidence, i: int) -> tuple[int, float] | None:
     """An input that got another gradient in the run than the rule gives right after its forward, and by what share."""
-    if ev.has_node_clips or len(ev.passes) > 1 or ev.nodes[i].dtype.kind == "c":
+    if ev.clipped or len(ev.passes) > 1 or ev.nodes[i].dtype.kind == "c":
         return None
     again = Rerun(ev, {j: ev.nodes[j].value for j in ev.parents(i)}, [i])
     if not again.complete or not same_bits(again.value(i), ev.value(i)):

@@ -372,3 +372,36 @@ def test_the_mark_stays_under_an_expression_after_wide_characters():
     t = traced(lambda w, v: np.sum((隐藏 := np.sqrt(w * 0)) * 隐藏 @ v))
     line, mark = repr(gs.diagnose(t)[0]).splitlines()[:2]
     assert mark.index("^") == line.index("np.sqrt") + len("隐藏")
+
+
+def test_a_converged_iteration_on_one_parameter_is_healthy():
+    a = gs.tensor([2.0, 9.0], requires_grad=True)
+    with gs.trace({"a": a}) as t:
+        np.sum(repeat(lambda x: (x + a / x) / 2, a, 30)).backward()
+    assert a.grad == pytest.approx(0.5 / np.sqrt([2, 9]))
+    assert list(gs.diagnose(t)) == []
+
+
+def test_a_gradient_that_a_node_clip_set_to_zero_did_not_cancel():
+    t = traced(lambda w, v: fit(gs.watch(X @ w, "h"), v))
+    assert list(gs.diagnose(gs.replay(t, node_clips={"h": gs.ValueClip(0, 0)}))) == []
+
+
+@pytest.mark.parametrize(
+    ("objective", "kinds"),
+    [
+        (lambda x: np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2), []),
+        (lambda x: np.sum(x**2) - np.sum(np.maximum(x - 10, 0)), []),
+        (lambda x: np.sum((np.round(x) - 5) ** 2), ["dead"]),
+    ],
+)
+def test_an_objective_with_no_data_is_not_taken_for_weight_decay(objective, kinds):
+    x = gs.tensor(np.ones(4), requires_grad=True)
+    with gs.trace({"x": x}) as t:
+        objective(x).backward()
+    assert [finding.kind for finding in gs.diagnose(t)] == kinds
+
+
+def test_a_term_on_slices_of_one_parameter_may_be_at_its_minimum():
+    t = traced(lambda w, v: np.mean((X @ w) ** 2) + np.sum((v[1:] - v[1:]) ** 2))
+    assert "disconnected" not in [finding.kind for finding in gs.diagnose(t)]
