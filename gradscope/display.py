@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable, Sequence
 
 MAX_ROWS = 40
+# For results in a notebook, which have no stylesheet: each is legible on light and on dark.
+RED, AMBER, GREEN, GREY = "#d1343a", "#b86200", "#1f8a4c", "#6e7781"
 _CELL = "padding:2px 10px;text-align:left;vertical-align:top"
 
 

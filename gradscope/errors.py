@@ -49,6 +49,22 @@ class FileFormatError(GradscopeError, ValueError):
     """A file that is not a whole gradscope file within the limits, or something that cannot be saved as one."""
 
 
+class FileAccessError(GradscopeError, OSError):
+    """A file that the system could not read or write."""
+
+
+class MissingFileError(FileAccessError, FileNotFoundError):
+    """A file, or the folder for one, that does not exist."""
+
+
+class FolderError(FileAccessError, IsADirectoryError):
+    """A folder where a file is needed."""
+
+
+class FilePermissionError(FileAccessError, PermissionError):
+    """A file or a folder that the user may not read or write."""
+
+
 class DeviceError(GradscopeError, RuntimeError):
     """A device that is unavailable, or tensors on different devices."""
 

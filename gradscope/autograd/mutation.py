@@ -96,8 +96,7 @@ def write(target: Handle, index: Any, value: Any, *, add: bool = False) -> None:
 
 
 def _selects_all(region: Region) -> bool:
-    parts = region.index if type(region.index) is tuple else (region.index,)
-    return not region.advanced and all(part is ... or part == slice(None) for part in parts)
+    return not region.advanced and all(part is ... or part == slice(None) for part in region.parts)
 
 
 def _forgetting(node: Node) -> Node:

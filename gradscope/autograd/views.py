@@ -184,7 +184,7 @@ def _is_view(selected: Array, region: Region) -> bool:
     """Whether a basic index gave a view: all integers give a scalar, which CuPy returns as a 0-d view."""
     if region.steps:
         return False
-    return bool(selected.ndim) or ... in (region.index if type(region.index) is tuple else (region.index,))
+    return bool(selected.ndim) or ... in region.parts
 
 
 def region_for(index: Any, indexed: Handle) -> Region:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gradscope.display import Markup, count, number, table, tag
+from gradscope.display import AMBER, GREEN, RED, Markup, count, number, table, tag
 
 if TYPE_CHECKING:
     from gradscope.tracing.context import TracerContext
@@ -20,7 +20,7 @@ Outcome: TypeAlias = Literal["pass", "fail", "kink", "non_finite", "round_off"]
 SAMPLE = np.dtype([("index", "i8"), ("analytic", "f8"), ("numeric", "f8"), ("outcome", "U10")])
 _NO_SAMPLES = np.empty(0, SAMPLE)
 _SEVERITY = {"pass": 0, "inconclusive": 1, "fail": 2}
-_COLOURS = {"pass": "#1a7f37", "inconclusive": "#9a6700", "fail": "#cf222e"}
+_COLOURS = {"pass": GREEN, "inconclusive": AMBER, "fail": RED}
 _SHOWN_IN_TEXT = 3
 
 
@@ -116,10 +116,12 @@ class GradCheckResult:
 
     @property
     def failed(self) -> list[Check]:
+        """The checks whose gradient is wrong."""
         return [check for check in self.checks if check.status == "fail"]
 
     @property
     def inconclusive(self) -> list[Check]:
+        """The checks that finite differences could not decide."""
         return [check for check in self.checks if check.status == "inconclusive"]
 
     @property

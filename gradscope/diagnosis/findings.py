@@ -6,18 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import overload
 
-from gradscope.display import MAX_ROWS, Markup, count, tag
+from gradscope.display import AMBER, GREEN, GREY, MAX_ROWS, RED, Markup, count, tag
 from gradscope.tracing.source import Source
 
 NON_FINITE_KINDS = ("nan_forward", "inf_forward", "nan_gradient", "inf_gradient")
-KINDS = (
-    *NON_FINITE_KINDS,
-    "wrong_gradient", "exploding", "vanishing", "dead", "saturated", "disconnected", "broadcast", "precision",
-)  # fmt: skip
+# Those that are certainly faults, and are shown in red.
+SEVERE_KINDS = (*NON_FINITE_KINDS, "wrong_gradient")
+KINDS = (*SEVERE_KINDS, "exploding", "vanishing", "dead", "saturated", "disconnected", "broadcast", "precision")
 
 _WIDTH = 110
 # Text takes the page's colour and fills are translucent, so the display suits light and dark themes alike.
-_RED, _AMBER, _GREEN, _GREY = "#d1343a", "#b86200", "#1f8a4c", "#6e7781"
 _CARD = "margin:8px 0;padding:8px 12px;max-width:60em;border-radius:4px;line-height:1.5;text-align:left"
 _MONO = "font-family:var(--jp-code-font-family,ui-monospace,Menlo,Consolas,monospace);font-size:0.95em"
 _CODE = f"{_MONO};margin:6px 0;padding:5px 9px;border-radius:4px;background:#8881;white-space:pre-wrap"
@@ -86,7 +84,7 @@ class Finding:
         )
 
     def _repr_html_(self) -> str:
-        return self._html(_RED if self.kind in (*NON_FINITE_KINDS, "wrong_gradient") else _AMBER)
+        return self._html(RED if self.kind in SEVERE_KINDS else AMBER)
 
 
 @dataclass(frozen=True, repr=False)
@@ -132,9 +130,9 @@ class Report(Sequence[Finding]):
 
     def _repr_html_(self) -> str:
         headline = tag("b", self.summary)
-        parts: list[object] = [headline if self else _card(_GREEN if self.gradients_examined else _GREY, headline)]
+        parts: list[object] = [headline if self else _card(GREEN if self.gradients_examined else GREY, headline)]
         parts += [Markup(finding._repr_html_()) for finding in self[:MAX_ROWS]] + self._left_out()
         if self.notes:
             title = tag("summary", count(len(self.notes), "harmless observation"), style="cursor:pointer;opacity:0.7")
-            parts.append(tag("details", title, *(note._html(_GREY) for note in self.notes[:MAX_ROWS])))
+            parts.append(tag("details", title, *(note._html(GREY) for note in self.notes[:MAX_ROWS])))
         return tag("div", *parts)

@@ -18,11 +18,15 @@ def _is_bad(x: Array | None) -> bool:
     return x is not None and bool(bad(x).any())
 
 
+def _passes_gradient_on(ev: Evidence, i: int) -> bool:
+    return ev.nodes[i].op is GETITEM or ev.recording.is_write(i) or ev.nodes[i].op.keeps_shares
+
+
 def _inherited(ev: Evidence, i: int, j: int) -> bool:
     """Whether the non-finite gradient that node `i` gave `j` came to it from further on."""
     if ev.flow["finite"][i]:
         return False
-    if ev.nodes[i].op is GETITEM or ev.recording.is_write(i) or ev.nodes[i].op.keeps_shares:
+    if _passes_gradient_on(ev, i):
         return True
     return bool((read_by(ev, i, j, bad(ev.gradient(i))) & bad(ev.share(i, j))).any())
 
@@ -71,8 +75,7 @@ def _report(ev: Evidence, path: list[int], spoiled: list[int]) -> None:
         report_births(ev, harmful, harm, params, _GUARD_THE_INPUT * hidden)
         return
     spot = Spot(ev, i, elements)
-    plain = ev.nodes[i].op is GETITEM or ev.recording.is_write(i) or ev.nodes[i].op.keeps_shares
-    overflowed = plain or not _is_bad(ev.pull(i, j, np.full_like(g, np.finfo(g.dtype).tiny)))
+    overflowed = _passes_gradient_on(ev, i) or not _is_bad(ev.pull(i, j, np.full_like(g, np.finfo(g.dtype).tiny)))
     reason, fix = backward_reason(ev, i, spot, overflowed)
     turned = next((k for k in path[-2::-1] if np.isnan(ev.flow["max_abs"][k])), None)
     if unused:

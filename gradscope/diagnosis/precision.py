@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from gradscope import stats
 from gradscope.autograd.propagation import propagate
 from gradscope.autograd.tape import Pass
-from gradscope.backend import Array, module_of, same_bits
+from gradscope.backend import Array, module_of
 from gradscope.diagnosis.evidence import Evidence, spread
 from gradscope.diagnosis.families import DISTANCES, MOVES, SCALINGS, SUMS, TOTALS
-from gradscope.diagnosis.rerun import Rerun, widened, widened_leaves
+from gradscope.diagnosis.rerun import Rerun, repeated, widened, widened_leaves
 from gradscope.display import number
 
 # Relative errors: of a value worth a look, of a loss that is wrong, and of a gradient that is wrong.
@@ -42,8 +42,7 @@ def _exact_gradients(ev: Evidence, exact: Rerun) -> dict[int, Array]:
 def _is_repeatable(ev: Evidence) -> bool:
     """Whether the user's own ops give the same result again: one that draws random numbers cannot be compared."""
     for i in (i for site in ev.sites if ev.nodes[site[0]].op.custom for i in spread(site, 2)):
-        again = Rerun(ev, {j: ev.nodes[j].value for j in ev.parents(i)}, [i])
-        if not again.complete or not same_bits(again.value(i), ev.value(i)):
+        if repeated(ev, i) is None:
             return False
     return True
 

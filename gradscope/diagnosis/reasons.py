@@ -15,6 +15,7 @@ _DIVISIONS = ("divide", "reciprocal", "floor_divide", "remainder")
 _ARCS = ("arccos", "arcsin", "arctanh", "arccosh", "erfinv", "ndtri")
 _SPECTRA = ("eigh", "eig", "svd")
 _MATRICES = ("inv", "solve", "slogdet", "qr", "cond", "cholesky", "pinv", "lstsq")
+_SINGULAR = "The matrix is singular.", "add a small multiple of np.eye(n) to the matrix."
 _KEEP_INSIDE = "keep the input strictly inside the domain, as in np.clip(x, -1 + 1e-6, 1 - 1e-6)."
 _GUARD_THE_LOG = (
     "compute it from the logits (log_softmax, log_expit, np.logaddexp), or add a small constant right under the log."
@@ -96,7 +97,7 @@ def forward_reason(ev: Evidence, i: int, spot: Spot, result: Any) -> tuple[str, 
     if x and op in _ARCS:
         return f"That is not inside its domain (exactly {x[0].item()!r}).", _KEEP_INSIDE
     if op.partition(".")[0] in _MATRICES:
-        return "The matrix is singular.", "add a small multiple of np.eye(n) to the matrix."
+        return _SINGULAR
     if ev.nodes[i].op.custom:
         return "Its inputs are finite, so the cause is in its forward.", "guard its divisions, logs and exponentials."
     if np.isinf(result) and not (x and 0 in x):
@@ -135,7 +136,7 @@ def backward_reason(ev: Evidence, i: int, spot: Spot, overflowed: bool) -> tuple
         reason = "Two of its values are equal, so the vectors are not unique and their gradient divides by a gap of 0."
         return reason, "break the tie with a small random diagonal, or use solve, slogdet or cholesky instead."
     if op in _MATRICES:
-        return "The matrix is singular.", "add a small multiple of np.eye(n) to the matrix."
+        return _SINGULAR
     if op in _ARCS:
         return "Its slope there is infinite.", _KEEP_INSIDE
     if op in _ROOTS and spot.operands and np.real(spot.operands[0]) < 0:

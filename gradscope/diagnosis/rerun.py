@@ -7,7 +7,7 @@ import numpy as np
 
 from gradscope.autograd.buffer import Buffer
 from gradscope.autograd.node import CachedInputs, Node, WrittenNode
-from gradscope.backend import Array, copy_of
+from gradscope.backend import Array, copy_of, same_bits
 from gradscope.diagnosis.evidence import Evidence, weighted_total
 from gradscope.ops.regions import ADD_AT, GETITEM
 from gradscope.ops.sources import ASTYPE, IDENTITY
@@ -79,3 +79,9 @@ class Rerun:
             return float("nan")
         ids = self.ev.recording.ids
         return sum(weighted_total(run.seed, self.twins.get(ids[run.root], run.root).value) for run in self.ev.passes)
+
+
+def repeated(ev: Evidence, i: int) -> Rerun | None:
+    """Op `i` run again on its recorded inputs, or None if it does not give the same result."""
+    again = Rerun(ev, {j: ev.nodes[j].value for j in ev.parents(i)}, [i])
+    return again if again.complete and same_bits(again.value(i), ev.value(i)) else None

@@ -6,9 +6,9 @@ import numpy as np
 
 from gradscope import stats
 from gradscope.autograd.propagation import pullback
-from gradscope.backend import Array, device_of, same_bits, to_device
+from gradscope.backend import Array, device_of, to_device
 from gradscope.diagnosis.evidence import Evidence
-from gradscope.diagnosis.rerun import Rerun, widened_leaves
+from gradscope.diagnosis.rerun import Rerun, repeated, widened_leaves
 
 _STEP = 1e-6
 # In elements. Three more runs in float64 are too dear for a large model.
@@ -67,8 +67,8 @@ def stale_input(ev: Evidence, i: int) -> tuple[int, float] | None:
     """An input that got another gradient in the run than the rule gives right after its forward, and by what share."""
     if ev.clipped or len(ev.passes) > 1 or ev.nodes[i].dtype.kind == "c":
         return None
-    again = Rerun(ev, {j: ev.nodes[j].value for j in ev.parents(i)}, [i])
-    if not again.complete or not same_bits(again.value(i), ev.value(i)):
+    again = repeated(ev, i)
+    if again is None:
         return None
     for j, fresh in _pulled(ev, again, i, ev.gradient(i)):
         recorded = ev.share(i, j)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradscope.backend import Array, module_of
-from gradscope.ops.axes import unreduce
+from gradscope.ops.axes import kept_shape, reduced_axes, unreduce
 from gradscope.ops.factorizations import singular_values_gradient
 from gradscope.ops.masking import divide_or_zero
 from gradscope.ops.matrices import conj, inverse_or_nan, over_nonzero
@@ -57,8 +57,7 @@ def _norm_rule(g: Array, out: Array, x: Array, ord: Any, axis: Any, keepdims: bo
         return np.zeros_like(x)
     if ord is None:
         return unreduce(divide_or_zero(g, out), x, axis, keepdims) * conj(x)
-    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-    shape = [1 if i in axes else n for i, n in enumerate(x.shape)]
+    axes, shape = reduced_axes(x, axis), kept_shape(x, axis)
     g, out, vectors = g.reshape(shape), out.reshape(shape), vectors or len(axes) == 1
     if ord in ("fro", "f") or (vectors and ord == 2):
         return over_nonzero(g, out) * conj(x)
@@ -71,7 +70,7 @@ def _vector_norm_forward(x: Array, ord: Any, axis: Any, keepdims: bool) -> Array
     rest = [i for i in range(x.ndim) if i not in axes]
     vectors = x.transpose([*axes, *rest]).reshape([math.prod(x.shape[i] for i in axes), *(x.shape[i] for i in rest)])
     norms = np.linalg.norm(vectors, ord, 0)
-    return norms.reshape([1 if i in axes else n for i, n in enumerate(x.shape)]) if keepdims else norms
+    return norms.reshape(kept_shape(x, axis)) if keepdims else norms
 
 
 def _norm_forward(x: Array, ord: Any, axis: Any, keepdims: bool) -> Array:

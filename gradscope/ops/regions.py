@@ -26,6 +26,11 @@ class Region(NamedTuple):
     advanced: bool = False
     steps: tuple[Step, ...] = ()
 
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        """The index as a tuple."""
+        return self.index if type(self.index) is tuple else (self.index,)
+
     def view(self, array: Array) -> Array:
         for op, params in self.steps:
             array = op.forward(array, **params)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradscope.diagnosis.findings import NON_FINITE_KINDS, Finding, Report
+from gradscope.diagnosis.findings import NON_FINITE_KINDS, SEVERE_KINDS, Finding, Report
 from gradscope.display import percent
 from gradscope.plots.measures import Gradients, non_finite_values
 from gradscope.plots.palette import DIVERGING, SEQUENTIAL, VERDICTS, Scale, brief, decades
@@ -27,7 +27,7 @@ _BLANK: Paint = (None, "")
 
 
 def tone_of(finding: Finding) -> str:
-    return "bad" if finding.kind in (*NON_FINITE_KINDS, "wrong_gradient") else "warning"
+    return "bad" if finding.kind in SEVERE_KINDS else "warning"
 
 
 def _ratio(scale: Scale, above: float | None, below: float | None) -> Paint:

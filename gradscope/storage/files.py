@@ -8,26 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from gradscope.errors import ArgumentError, ArgumentTypeError, GradscopeError
+from gradscope.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    FileAccessError,
+    FilePermissionError,
+    FolderError,
+    MissingFileError,
+)
 
 FilePath = str | os.PathLike[str]
-
-
-class FileAccessError(GradscopeError, OSError):
-    """A file that the system could not read or write."""
-
-
-class MissingFileError(FileAccessError, FileNotFoundError):
-    """A file, or the folder for one, that does not exist."""
-
-
-class FolderError(FileAccessError, IsADirectoryError):
-    """A folder where a file is needed."""
-
-
-class FilePermissionError(FileAccessError, PermissionError):
-    """A file or a folder that the user may not read or write."""
-
 
 _EXPLAINED = {
     FileNotFoundError: (MissingFileError, "Check the path, and that its folder exists."),

@@ -47,10 +47,12 @@ class Node:
 
     @property
     def op(self) -> str:
+        """What made the node, such as "matmul", or the name of a custom op."""
         return self._node.op.name
 
     @property
     def name(self) -> str | None:
+        """The name that it was given, or else the variable that its line assigns, or None."""
         return self._recording.name(self.id)
 
     @property
@@ -67,10 +69,12 @@ class Node:
 
     @property
     def inputs(self) -> tuple[int, ...]:
+        """The ids of its operands, in order. Python scalars are not among them."""
         return self._recording.inputs(self.id)
 
     @property
     def source(self) -> Source:
+        """The expression that made it."""
         return self._recording.source(self.id)
 
     @property
@@ -83,6 +87,7 @@ class Node:
 
     @property
     def scope(self) -> str:
+        """The path of the modules and `gs.scope` blocks that it was made in."""
         return self._recording.scope(self.id)
 
     @property

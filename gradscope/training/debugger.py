@@ -108,6 +108,7 @@ class GradientDebugger:
 
     @property
     def history(self) -> History:
+        """The statistics of the whole run."""
         return self._recorder.history
 
     @property

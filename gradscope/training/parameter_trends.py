@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from gradscope.backend import to_host
+from gradscope.display import listed
 from gradscope.training.alerts import Alert, Moment
 from gradscope.training.observation import Reading
 
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
+_NAMES_SHOWN = 4
 
 
 class DeadUnits:
@@ -110,7 +109,8 @@ class Frozen:
             yield Alert(
                 "frozen",
                 self._since[stuck[0]],
-                f"No update has changed {_listed(stuck)}, although gradients have arrived for {patience} steps.",
+                f"No update has changed {listed(stuck, _NAMES_SHOWN)}, "
+                f"although gradients have arrived for {patience} steps.",
                 f"{fix}, and check that the learning rate is large enough to register in its dtype. To freeze one on "
                 "purpose, set requires_grad = False.",
                 stuck[0],
@@ -139,7 +139,8 @@ class CutOff:
             yield Alert(
                 "disconnected",
                 since,
-                f"No gradient has reached {_listed([reading.name for reading in lost])} for {step - since + 1} steps.",
+                f"No gradient has reached {listed([reading.name for reading in lost], _NAMES_SHOWN)} "
+                f"for {step - since + 1} steps.",
                 "look for a .detach(), or a branch that is no longer taken. To freeze a parameter on purpose, set "
                 "requires_grad = False.",
                 lost[0].name,

@@ -27,6 +27,7 @@ class Run:
 
     @property
     def is_active(self) -> bool:
+        """Whether it is running or paused."""
         return not self._ended.is_set()
 
     def _loop(self) -> None:
@@ -52,6 +53,7 @@ class Run:
             return not self._stopping
 
     def pause(self) -> None:
+        """Wait before the next step."""
         with self._changed:
             self._allowed = 0
 
@@ -62,11 +64,13 @@ class Run:
             self._changed.notify()
 
     def resume(self) -> None:
+        """Go on after a pause."""
         with self._changed:
             self._allowed = None
             self._changed.notify()
 
     def stop(self) -> None:
+        """End the run before the next step."""
         with self._changed:
             self._stopping = True
             self._changed.notify()
