@@ -174,6 +174,13 @@ def _cancels(ev: Evidence, i: int, j: int) -> bool:
     return share is not None and bool(share.any())
 
 
+def _is_inactive_term(ev: Evidence, i: int, starved: list[int]) -> bool:
+    """Whether node `i` is in a bound or a bonus on parameters that other terms move, and not in a layer."""
+    if not ev.norm[starved].all() or not (i in ev.penalties or i in ev.terms):
+        return False
+    return not any(ev.ops[k] in LAYERS for k in ev.upstream([i]))
+
+
 def find(ev: Evidence) -> None:
     if stops := _stops(ev):
         fed = ev.fed()
@@ -182,6 +189,8 @@ def find(ev: Evidence) -> None:
         for group in sorted(ev.by_site(sorted(stops, reverse=True)), key=lambda g: not ev.operands[stops[g[0]]]):
             i, j = group[0], stops[group[0]]
             starved = [p for p in _cut_off_with(ev, [stops[k] for k in group]) if p in hungry and p not in ev.explained]
+            if starved and _is_inactive_term(ev, i, starved):
+                continue
             silenced = any(not ev.sizes["norm"][k] and ev.operands[k] for k in ev.parents(i) if k != j)
             if not starved or (silenced and ev.findings) or i in ev.symptoms:
                 continue

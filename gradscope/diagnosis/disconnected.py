@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 
+import numpy as np
+
 from gradscope.autograd.tape import Exit
 from gradscope.diagnosis.evidence import Evidence
-from gradscope.diagnosis.families import STEPS
+from gradscope.diagnosis.families import DISTANCES, STEPS, SUMS
 
 _ROUTING = ("argmax", "argmin", "argsort", "argpartition")
 _CONVERSIONS = (".numpy()", ".item()", ".data", ".tolist()", "np.asarray")
@@ -80,6 +82,24 @@ def _penalty_lines(ev: Evidence, p: int) -> set[str]:
     return {str(ev.recording.source(i)) for i in ev.consumers[p] if i in ev.penalties}
 
 
+def _only_decays(ev: Evidence, p: int) -> bool:
+    """Whether all that the loss asks of a parameter is to be small."""
+    elementwise = [i for i in ev.downstream(ev.users(p)) if i in ev.penalties and ev.size(i) > 1]
+    return all(i in ev.penalties for i in ev.users(p)) and all(ev.ops[i] in DISTANCES for i in elementwise)
+
+
+def _has_constant_term(ev: Evidence) -> bool:
+    """Whether the loss adds a number that was computed outside the graph."""
+    addends = [x for i in ev.terms if ev.ops[i] in SUMS and ev.size(i) == 1 for x in ev.recording.edges[i]]
+    # A number that the user typed, such as the 0 that a sum starts from, has few digits.
+    return any(not x.needs_grad and (value := np.abs(x.value).item()) != float(f"{value:.5g}") for x in addends)
+
+
+def _is_converted(ev: Evidence, p: int, out: Exit) -> bool:
+    """Whether the loss seems to use a parameter's plain value, with weight decay left as its only gradient."""
+    return out.how in _CONVERSIONS and _only_decays(ev, p) and (ev.has_data or _has_constant_term(ev))
+
+
 def find(ev: Evidence) -> None:
     connected = _connected(ev)
     cut_off = [p for p in ev.parameters if ev.nodes[p].tensor_id not in connected and p not in ev.explained]
@@ -96,7 +116,8 @@ def find(ev: Evidence) -> None:
             continue
         # A loss may well be a function of one parameter alone. It is weight decay if others get the same.
         penalised = _penalty_lines(ev, p)
-        if rank == 3 or not (ev.norm[p] or (penalised and rank < 0)) or penalised & decayed:
+        is_decay = (ev.has_data and penalised & decayed) or (rank in (1, 2) and _is_converted(ev, p, ev.exits[at]))
+        if rank == 3 or not (ev.norm[p] or (penalised and rank < 0)) or is_decay:
             groups[rank, at].append(p)
     for (rank, at), params in sorted(groups.items(), reverse=True):
         gets = "gets" if len(params) == 1 else "get"

@@ -16,6 +16,7 @@ from gradscope.autograd.leaves import owner_of
 from gradscope.autograd.propagation import pullback
 from gradscope.autograd.tape import Pass, conjugated
 from gradscope.backend import Array
+from gradscope.diagnosis.families import SCALINGS, SUMS, TOTALS
 from gradscope.diagnosis.findings import Finding
 from gradscope.ops.regions import GETITEM
 from gradscope.ops.sources import LEAF
@@ -101,9 +102,16 @@ class Evidence:
         return [i for i in self.recording.parameters if self.tracked[i]]
 
     @cached_property
+    def has_data(self) -> bool:
+        """Whether the loss reads any array besides the parameters and masks."""
+        parameters = {self.nodes[p].tensor_id for p in self.parameters}
+        sources = [self.nodes[i] for i in self.upstream(self.roots) if not self.operands[i]]
+        return any(x.tensor_id not in parameters and x.stored.ndim and x.dtype.kind != "b" for x in sources)
+
+    @cached_property
     def penalties(self) -> set[int]:
         """Nodes that depend on one parameter and no data, and end in a scalar: weight decay and its kin."""
-        if len(self.parameters) == 1 and all(self.tracked) and not self.exits:
+        if not self.has_data and not self.exits:
             # With nothing else in sight, such a function is the objective itself.
             return set()
         alone: dict[int, int] = {i: i for i in self.parameters}
@@ -120,6 +128,19 @@ class Evidence:
                 scalar = self.size(i) == 1 and self.size(alone[i]) > 1
                 if scalar or all(user in found for user in self.consumers[i] if self.reached[user]):
                     found.add(i)
+        return found
+
+    @cached_property
+    def terms(self) -> set[int]:
+        """The nodes that the loss is a weighted sum of, from the loss itself down."""
+        found = set(self.roots)
+        waiting = list(found)
+        for i in waiting:
+            scaled = self.ops[i] in SCALINGS and len(self.parents(i)) == 1
+            if scaled or self.ops[i] in SUMS or self.ops[i] in TOTALS or self.ops[i] == "negative":
+                fresh = set(self.parents(i)) - found
+                found |= fresh
+                waiting += fresh
         return found
 
     def site(self, i: int) -> tuple[int, int, str]:
@@ -177,7 +198,7 @@ class Evidence:
         """The nodes that a gradient other than a penalty's reaches without entering `blocked`."""
         found, flowing = set(self.roots), (self.norm != 0).tolist()
         # A loss that is wholly a function of one parameter is no penalty beside something else.
-        penalties = set() if found <= self.penalties else self.penalties
+        penalties = self.penalties if self.has_data and not found <= self.penalties else set()
         waiting = list(found)
         for i in waiting:
             for j in self.operands[i]:

@@ -405,3 +405,51 @@ def test_an_objective_with_no_data_is_not_taken_for_weight_decay(objective, kind
 def test_a_term_on_slices_of_one_parameter_may_be_at_its_minimum():
     t = traced(lambda w, v: np.mean((X @ w) ** 2) + np.sum((v[1:] - v[1:]) ** 2))
     assert "disconnected" not in [finding.kind for finding in gs.diagnose(t)]
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+@pytest.mark.parametrize(
+    "objective",
+    [
+        lambda w, v: np.sum(v**2) - relu(v - 10).sum() + np.sum(w**2),
+        lambda w, v: np.sum(v**2) - relu(v - 10).sum() + np.mean((X @ w) ** 2),
+        lambda w, v: np.sum(v**2) - relu(v - np.full(8, 10)).sum() + np.mean((X @ w) ** 2),
+        lambda w, v: np.sum(v**2) - relu(v.sum() + w.sum() - 50) + np.sum(w**2),
+        lambda w, v: np.sum(v**2) + np.where(v > 10, v - 10, 0).sum() + np.sum(w**2),
+        lambda w, v: np.sum(v**2) + 100 * np.sum(relu(X @ v - 50) ** 2) + np.mean((X @ w) ** 2),
+        lambda w, v: np.sum(v**2) + relu(X @ v - 50).sum() + np.mean((X @ w) ** 2),
+    ],
+)
+def test_an_inactive_term_beside_a_decay_is_quiet(objective):
+    assert list(gs.diagnose(traced(objective))) == []
+
+
+def decayed(term):
+    v = gs.tensor(V, requires_grad=True)
+    with gs.trace({"v": v}) as t:
+        (term(v) + 0.01 * np.sum(v**2)).backward()
+    return gs.diagnose(t)
+
+
+@pytest.mark.parametrize(
+    ("term", "how"),
+    [
+        (lambda v: fit(X, v.numpy()), ".numpy()"),
+        (lambda v: fit(X, v.data), ".data"),
+        (lambda v: np.mean((gs.tensor((X @ v).numpy()) - Y) ** 2), ".numpy()"),
+        (lambda v: fit(X, v).item(), ".item()"),
+    ],
+)
+def test_weight_decay_does_not_hide_a_cut_of_the_only_parameter(term, how):
+    (finding,) = decayed(term)
+    assert (finding.kind, finding.param, finding.line) == ("disconnected", "v", term.__code__.co_firstlineno)
+    assert finding.message.startswith(how)
+
+
+@pytest.mark.parametrize("term", [lambda v: 0, lambda v: 2.5, lambda v: np.sum((v - 3) ** 2) + np.pi])
+def test_logging_the_only_parameter_is_no_cut(term):
+    path = []
+    assert list(decayed(lambda v: path.append(v.numpy()) or term(v))) == []
