@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 import sys
 import warnings
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from gradscope.autograd.callstack import is_library_file, user_frame
 from gradscope.autograd.parameters import named_items
 from gradscope.autograd.tensor import Tensor
 from gradscope.diagnosis import diagnose
-from gradscope.errors import ArgumentTypeError, GraphCutError
+from gradscope.errors import ArgumentTypeError, GraphCutError, UnsupportedError
 from gradscope.nn import Module
 from gradscope.tracing.context import TracerContext
 from gradscope.tracing.replay import trace_after_the_fact
@@ -43,13 +44,16 @@ def _show_debugger(debugger: GradientDebugger) -> None:
 
 def _name_leaves(t: TracerContext, namespace: dict[str, Any]) -> None:
     """Call parameters what the user's variables, dicts and modules call them."""
+    recording = t.recording
     for variable, value in list(namespace.items()):
         is_dict = type(value) is dict and isinstance(next(iter(value.values()), None), Tensor | dict)
         if variable.startswith("_") or not (is_dict or isinstance(value, Tensor | Module)):
             continue
-        for path, tensor in named_items(value):
-            if isinstance(tensor, Tensor) and tensor.is_leaf and tensor.requires_grad and not tensor.name:
-                t.recording.aliases.setdefault(tensor.id, path or variable)
+        leaves = [(path, x) for path, x in named_items(value, tied=True) if isinstance(x, Tensor) and x.is_leaf]
+        unnamed = {x.id for _, x in leaves if not (x.name or recording.declared.get(x.id) or x.id in recording.aliases)}
+        for path, tensor in leaves:
+            if tensor.requires_grad and tensor.id in unnamed:
+                recording.add_alias(tensor.id, path or variable)
 
 
 def _run_cell(shell: Any, line: str, cell: str) -> None:
@@ -59,6 +63,11 @@ def _run_cell(shell: Any, line: str, cell: str) -> None:
     source = shell.transform_cell(f"# {raw}")
     # Not `execution_count`, which newer versions of IPython advance before the cell runs and older ones after.
     filename = shell.compile.cache(source, len(shell.history_manager.input_hist_raw) - 1, raw_code=raw)
+    if compile(source, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT).co_flags & inspect.CO_COROUTINE:
+        raise UnsupportedError(
+            "%%gradscope cannot run a cell with a top-level await, so none of it ran. Drop the magic, put the code "
+            "inside `with gs.trace(params) as t:`, where await works, and end the cell with `t`."
+        )
     statements = ast.parse(source, filename).body
     shown = bool(statements) and isinstance(statements[-1], ast.Expr) and not cell.rstrip().endswith(";")
     last = [statements.pop()] if shown else []

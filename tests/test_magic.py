@@ -88,3 +88,17 @@ for _ in range(2):
 """
     shell.run(cell.strip()).raise_error()
     assert shell.user_ns["shown"] == [("divide by zero encountered in log", line) for line in (7, 8)]
+
+
+def test_a_top_level_await_is_refused_before_anything_runs_and_the_remedy_works(shell):
+    body = ["import asyncio", "ran = await asyncio.sleep(0, 2)", "np.sum(params['W'] * ran).backward()"]
+    error = shell.run("\n".join(["%%gradscope", *body])).error_in_exec
+    assert isinstance(error, gs.GradscopeError) and "with gs.trace(params) as t" in str(error)
+    assert "asyncio" not in shell.user_ns
+    shell.run("\n    ".join(["with gs.trace(params) as t:", *body])).raise_error()
+    assert shell.user_ns["t"].gradient("W").tolist() == [2, 2]
+
+
+def test_the_magics_know_every_name_of_a_tied_parameter(shell):
+    shell.run("%%gradscope\nparams['tied'] = params['W']\nnp.sum(params['W']).backward()").raise_error()
+    assert shell.user_ns["_trace"].node("tied").name == "W"

@@ -111,6 +111,12 @@ class Tree:
         """Each parameter once, under its dotted path."""
         return _distinct((name, x) for name, x, persists in self._tensors(prefix, recurse) if persists is None)
 
+    def parameters_by_path(self) -> dict[str, Tensor]:
+        """The parameters by dotted path, a tied one under each of its paths."""
+        named = dict(self.named_parameters())
+        ids = {x.id for x in named.values()}
+        return named | {name: x for name, x, persists in self._tensors() if persists is None and x.id in ids}
+
     def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
         """Each buffer once, under its dotted path."""
         return _distinct((name, x) for name, x, persists in self._tensors(prefix, recurse) if persists is not None)

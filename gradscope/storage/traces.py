@@ -87,7 +87,7 @@ class _TraceWriter:
             "passes": [self._pass_row(run) for run in t.passes],
             "exits": [[ids[e.node], e.how, self._site(e.code, e.lasti)] for e in t.exits if e.node in ids],
             "declared": list(recording.declared.items()),
-            "aliases": list(recording.aliases.items()),
+            "aliases": [[tensor_id, name] for tensor_id, names in recording.aliases.items() for name in names],
             "node_clips": self.encode(t.applied_clips),
             "clipping": self.encode([list(t.clipping), t.clipping.names]),
             "final_gradients": self.encode(t.final_gradients),
@@ -195,7 +195,9 @@ class _TraceReader:
         for node_row in row["nodes"]:
             self._read_node(*node_row)
         recording = Recording([])
-        recording.declared, recording.aliases = dict(row["declared"]), dict(row["aliases"])
+        recording.declared = dict(row["declared"])
+        for tensor_id, name in row["aliases"]:
+            recording.add_alias(tensor_id, _text(name))
         passes = [self._read_pass(run) for run in row["passes"]]
         recording.extend(self.nodes, self.edges, passes)
         recording.parameters  # noqa: B018 (fails now if the file names a parameter that it lacks)

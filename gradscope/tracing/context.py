@@ -115,7 +115,7 @@ class TracerContext(Tape):
 
     def __init__(self, params: Any = None, *, node_clips: Mapping[Any, Strategy] | None = None) -> None:
         super().__init__()
-        self._params = named_tensors(params)
+        self._params = named_tensors(params, tied=True)
         self.node_clips = checked_node_clips(node_clips)
         # By node id, strategies that do again what the node clips did, whatever those have learnt since.
         self.applied_clips: dict[int, Strategy] = {}

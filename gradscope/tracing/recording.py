@@ -31,11 +31,16 @@ class Recording:
         self.passes: list[Pass] = []
         self.locator = Locator()
         # The name, if any, of each parameter that the trace was given, by Tensor.id.
-        self.declared = {node.tensor_id: name for name, node in parameters}
-        # Names found for other leaves, by Tensor.id.
-        self.aliases: dict[int, str] = {}
-        for _, node in parameters:
+        self.declared: dict[int, str | None] = {}
+        # By Tensor.id, the further names of tied parameters and the names found for other leaves.
+        self.aliases: dict[int, list[str]] = {}
+        for name, node in parameters:
+            if self.declared.setdefault(node.tensor_id, name) != name and name:
+                self.add_alias(node.tensor_id, name)
             self._adopt(node)
+
+    def add_alias(self, tensor_id: int, name: str) -> None:
+        self.aliases.setdefault(tensor_id, []).append(name)
 
     def extend(self, nodes: Iterable[Node], edges: Iterable[Inputs], passes: Sequence[Pass]) -> None:
         """Number more nodes. Leaves, constants and nodes from before the trace go just ahead of their first use."""
@@ -122,7 +127,7 @@ class Recording:
     def given_name(self, i: int) -> str | None:
         """A name from `params`, `name=` or `watch`."""
         node = self.nodes[i]
-        return self.declared.get(node.tensor_id) or node.label or self.aliases.get(node.tensor_id)
+        return self.declared.get(node.tensor_id) or node.label or self.aliases.get(node.tensor_id, [None])[0]
 
     def name(self, i: int) -> str | None:
         """A node's given name, or else the variable that its expression is assigned to, here or by a caller."""
@@ -177,7 +182,8 @@ class Recording:
                 continue
             latest = self.tensor_map[self.nodes[i].tensor_id]
             if self.given_name(i):
-                given[name][latest] = None
+                for spelling in (name, *self.aliases.get(self.nodes[i].tensor_id, ())):
+                    given[spelling][latest] = None
             elif latest == i or self.nodes[latest].op is not LEAF:
                 variables[name].append(i)
         return {**variables, **{name: list(ids) for name, ids in given.items()}}
@@ -195,7 +201,7 @@ class Recording:
                 raise NodeLookupError(f"No node is named {key!r}. {self._suggest(key)}")
             return list(self._by_name[key])
         if isinstance(key, re.Pattern):
-            found = sorted(i for name, ids in self._by_name.items() if key.search(name) for i in ids)
+            found = sorted({i for name, ids in self._by_name.items() if key.search(name) for i in ids})
             if not found:
                 raise NodeLookupError(f"No node's name matches {key.pattern!r}. {self._suggest(key.pattern)}")
             return found
