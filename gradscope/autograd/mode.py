@@ -25,6 +25,8 @@ class Mode:
 
 
 MODE: ContextVar[Mode] = ContextVar("gradscope_mode", default=Mode())  # noqa: B039 (a Mode is never changed)
+# Set while a check calls a function over and over. Layers then leave their running statistics alone.
+PROBING: ContextVar[bool] = ContextVar("gradscope_probing", default=False)
 
 
 @contextlib.contextmanager
@@ -47,6 +49,17 @@ def no_grad(function: Callable[..., Any] | None = None) -> Any:
 def untraced(*, grad_enabled: bool = True) -> contextlib.AbstractContextManager[None]:
     """Hide gradscope's own computations from the user's open traces."""
     return changed_mode(grad_enabled=grad_enabled, traced=False)
+
+
+@contextlib.contextmanager
+def probing() -> Iterator[None]:
+    """Hide a check's calls of the user's code from open traces and from running statistics."""
+    token = PROBING.set(True)
+    try:
+        with untraced():
+            yield
+    finally:
+        PROBING.reset(token)
 
 
 def scope(name: str) -> Block:

@@ -1,5 +1,6 @@
 """The arguments of a function under test, and the matching of hand-written gradients to them."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -30,6 +31,17 @@ def _is_floating(x: Any) -> bool:
     return is_numeric(x) and host_array(x).dtype.kind in "fc"
 
 
+def _require_arity(fn: Callable[..., Any], count: int) -> None:
+    if inspect.isfunction(fn) or inspect.ismethod(fn):
+        try:
+            inspect.signature(fn, follow_wrapped=False).bind(*range(count))
+        except TypeError as error:
+            raise ArgumentTypeError(
+                f"fn is called as fn(*inputs), with {count} of them: {error}. A list or a tuple holds one item for "
+                "each argument, so pass a single vector as np.array(values), and a single list as (values,)."
+            ) from None
+
+
 class Variable(NamedTuple):
     """A floating array among the arguments."""
 
@@ -51,6 +63,7 @@ class Arguments:
             )
         self._as_tensors = as_tensors
         self._tree = tuple(inputs) if type(inputs) in (tuple, list) else (inputs,)
+        _require_arity(fn, len(self._tree))
         only_dict = len(self._tree) == 1 and isinstance(self._tree[0], Mapping)
         roots = [("" if only_dict else argument_name(fn, i), x) for i, x in enumerate(self._tree)]
         named = [pair for root, x in roots for pair in named_leaves(x, root)]

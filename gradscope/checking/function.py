@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradscope.autograd.handle import Handle
-from gradscope.autograd.mode import untraced
+from gradscope.autograd.mode import probing
 from gradscope.backend import same_bits
 from gradscope.checking.arguments import Arguments
 from gradscope.checking.blame import blame
@@ -59,7 +59,7 @@ def gradcheck(
     draws = Draws(config.seed)
     arguments = Arguments(fn, inputs, config.double_precision, as_tensors=grad is None and backward is None)
     checks: list[Check] = []
-    with reporting(progress, "Checking gradients") as report, untraced(), np.errstate(all="ignore"):
+    with reporting(progress, "Checking gradients") as report, probing(), np.errstate(all="ignore"):
         for done in range(order):
             subject: Subject = Differentiated(fn, arguments, draws, done + 1)
             if grad is not None:

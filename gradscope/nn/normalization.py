@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gradscope.autograd.mode import PROBING
 from gradscope.autograd.tensor import Tensor
 from gradscope.backend import Array, Shape, device_of, to_device
 from gradscope.errors import ArgumentError
@@ -96,7 +97,7 @@ def batch_norm(
         )
     axes = (0, *range(2, x.ndim))
     result = BATCH_NORM(x, gain, offset, axes=axes, eps=eps)
-    if running_mean is not None or running_var is not None:
+    if (running_mean is not None or running_var is not None) and not PROBING.get():
         values = widened(value_of(x))
         _follow(running_mean, values.mean(axes), momentum)
         _follow(running_var, values.var(axes, ddof=1), momentum)
@@ -190,7 +191,7 @@ class _BatchNorm(_Normalization):
         result = batch_norm(
             x, *statistics, self.weight, self.bias, self.training or tracked is None, momentum, self.eps
         )
-        if self.training and tracked is not None:
+        if self.training and tracked is not None and not PROBING.get():
             assign(tracked, batches)
         return result
 

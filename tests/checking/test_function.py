@@ -377,3 +377,16 @@ def test_a_hand_written_lookup_is_pointed_to_add_at():
         return table[index] @ weights, gradient
 
     assert "np.add.at" in gs.gradcheck(loss_and_gradient, np.ones(3), grad=True).worst.fix
+
+
+def test_a_check_leaves_running_statistics_alone_and_training_moves_them_again():
+    layer, x = gs.nn.BatchNorm1d(3), np.random.default_rng(0).normal(5, size=(8, 3))
+    assert gs.gradcheck(layer, x).passed
+    assert (layer.running_mean.tolist(), layer.num_batches_tracked.item()) == ([0, 0, 0], 0)
+    layer(x)
+    assert layer.running_mean.tolist() == pytest.approx(0.1 * x.mean(0))
+
+
+def test_a_list_of_numbers_for_one_argument_is_told_to_become_an_array():
+    with pytest.raises(gs.GradscopeError, match=r"np\.array\(values\)"):
+        gs.gradcheck(lambda x: np.sum(x**2), [1.0, 2.0])
