@@ -1,5 +1,6 @@
 """Optimizers with PyTorch's names, defaults and arithmetic."""
 
+import difflib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -78,7 +79,9 @@ class Optimizer:
         self.state: defaultdict[Tensor, State] = defaultdict(dict)
         if isinstance(params, Iterable) and not isinstance(params, Mapping | Tensor) and not is_array(params):
             params = list(params)
-        grouped = isinstance(params, list) and params and all(map(_is_group, params))
+        if isinstance(params, Mapping) and _is_group(params) and params.keys() & defaults.keys():
+            params = [params]
+        grouped = isinstance(params, list) and any(map(_is_group, params))
         for group in params if grouped else [{"params": params}]:
             self.add_param_group(group)
         if not any(map(is_parameter, self._parameters())):
@@ -92,6 +95,9 @@ class Optimizer:
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Add parameters, given under "params", with settings of their own."""
+        if not _is_group(param_group):
+            raise ArgumentTypeError('Each group is a dict such as {"params": tensors, "lr": 0.1}. Wrap the rest too.')
+        self._refuse_misspelt(param_group)
         named, known = named_tensors(param_group["params"]), {parameter.id for parameter in self._parameters()}
         for position, (name, parameter) in enumerate(named):
             if not parameter.is_leaf:
@@ -102,6 +108,13 @@ class Optimizer:
             if parameter.id in known:
                 raise ArgumentError(f"Parameter {name or position!r} is in two groups. Keep it in one.")
         self.param_groups.append(_checked({**self.defaults, **param_group, "params": [p for _, p in named]}))
+
+    def _refuse_misspelt(self, group: Mapping[str, Any]) -> None:
+        """A group may carry notes of the user's own, but not a setting that would silently have no effect."""
+        for key in group.keys() - self.defaults.keys():
+            near = ["lr"] if key == "learning_rate" else difflib.get_close_matches(str(key), self.defaults, cutoff=0.85)
+            if near:
+                raise ArgumentError(f"{type(self).__name__} has no setting {key!r}. Did you mean {near[0]!r}?")
 
     @property
     def lr(self) -> float:

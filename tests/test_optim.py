@@ -147,3 +147,15 @@ def test_a_copied_optimizer_keeps_its_running_averages(duplicate):
 def test_a_missing_pytorch_name_is_told_its_replacement(module, name, remedy):
     with pytest.raises(AttributeError, match=remedy):
         getattr(module, name)
+
+
+@pytest.mark.parametrize(("key", "meant"), [("weight_decy", "weight_decay"), ("learning_rate", "lr")])
+def test_a_misspelt_setting_in_a_group_is_refused_and_a_note_is_kept(key, meant):
+    with pytest.raises(gs.GradscopeError, match=f"Did you mean '{meant}'"):
+        optim.SGD([{"params": parameter(), key: 0.1}])
+    assert optim.SGD({"params": parameter(), "lr": 0.5, "name": "head"}).param_groups[0]["name"] == "head"
+
+
+def test_a_bare_tensor_among_groups_is_told_the_form_of_a_group():
+    with pytest.raises(gs.GradscopeError, match="Each group is a dict"):
+        optim.SGD([{"params": parameter(), "lr": 0.1}, parameter()])
