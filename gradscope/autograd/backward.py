@@ -11,7 +11,7 @@ from gradscope.autograd.handle import Handle, node_of
 from gradscope.autograd.leaves import Held, Owner, owner_of
 from gradscope.autograd.mode import MODE
 from gradscope.autograd.node import Node
-from gradscope.autograd.propagation import plan, propagate
+from gradscope.autograd.propagation import CARRIED_REMEDY, plan, propagate
 from gradscope.autograd.record import WHAT_GRAPHS_KEEP, numeric_array
 from gradscope.autograd.tape import POSTPONED, Interceptors, Pass, conjugated
 from gradscope.backend import Array, device_of, module_of, to_device
@@ -106,9 +106,8 @@ def _refuse_stale(run: Pass) -> None:
                 checked.add(parent)
                 if (owner := owner_of(parent)) and owner.changed_since(parent):
                     raise AutogradError(
-                        f"Backward reached a {node.op.name} from an earlier backward pass, and its parameter has been "
-                        "updated since. To carry a value between steps (an RNN's state, a running loss), "
-                        "cut it with .detach()."
+                        f"Backward reached {node.op.name} from an earlier backward pass, and its parameter has been "
+                        f"updated since. {CARRIED_REMEDY}"
                     )
 
 

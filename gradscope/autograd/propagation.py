@@ -22,6 +22,10 @@ from gradscope.ops.registry import Op, Params
 from gradscope.ops.sources import IDENTITY, LEAF
 
 _serial = operator.attrgetter("serial")
+CARRIED_REMEDY = (
+    "To carry a value between steps (an RNN's state, a running loss), cut it with .detach(). "
+    "A buffer, or anything else that is computed from the parameters, must be made anew in each step."
+)
 
 
 def plan(root: Node, seed: Array, *, first_serial: int = 0) -> Pass:
@@ -30,8 +34,8 @@ def plan(root: Node, seed: Array, *, first_serial: int = 0) -> Pass:
     for node in order:
         if node.inputs is None:
             raise AutogradError(
-                f"Backward reached a {node.op.name} from an earlier backward pass, whose graph has been released. "
-                "To carry a value between steps (an RNN's state, a running loss), cut it with .detach()."
+                f"Backward reached {node.op.name} from an earlier backward pass, whose graph has been released. "
+                + CARRIED_REMEDY
             )
         for parent in node.inputs:
             if parent.needs_grad and parent not in seen and parent.serial >= first_serial:  # type: ignore[union-attr]
