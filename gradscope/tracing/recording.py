@@ -209,7 +209,13 @@ class Recording:
             raise ArgumentTypeError(f"A key is a node id, a Tensor, a name or a compiled regex, not {type(key)}.")
         if not 0 <= operator.index(key) < len(self.nodes):
             raise NodeLookupError(f"There is no node {operator.index(key)}: ids run from 0 to {len(self.nodes) - 1}.")
-        return [operator.index(key)]
+        i = operator.index(key)
+        # A Node may come from another run of the same program, but not from another program.
+        if (op := getattr(key, "op", None)) not in (None, self.nodes[i].op.name):
+            raise NodeLookupError(
+                f"That {op} node is from another trace: here node {i} is {self.nodes[i].op.name}. Use its name."
+            )
+        return [i]
 
     def find(self, key: Any) -> int:
         found = self.find_all(key)

@@ -1,6 +1,7 @@
 """The Clip tab: a threshold for the selected nodes and one for the parameters, and what they do."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -96,7 +97,9 @@ class _Threshold:
 
 
 def _spelled(strategy: Strategy) -> str:
-    return f"gs.{strategy!r}" if type(strategy).__name__ in _CHOICES else repr(strategy)
+    if type(strategy).__name__ not in _CHOICES:
+        return repr(strategy)
+    return re.sub(r"-?\binf\b", r'float("\g<0>")', f"gs.{strategy!r}")
 
 
 def _node_clips_code(state: Inspection) -> str:

@@ -73,6 +73,7 @@ class Inspector(ipywidgets.VBox):  # type: ignore[misc]
     def _change(self) -> Iterator[Inspection]:
         with self._lock:
             screen = self._open_screen
+            screen.state.require_current()
             try:
                 yield screen.state
             finally:

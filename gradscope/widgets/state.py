@@ -12,7 +12,7 @@ from gradscope.checking import GradCheckConfig, GradCheckResult, check_nodes
 from gradscope.clipping.clipper import require_strategy
 from gradscope.clipping.strategies import Strategy
 from gradscope.diagnosis import Finding, Report, diagnose
-from gradscope.errors import ArgumentError
+from gradscope.errors import ArgumentError, TraceError
 from gradscope.plots.measures import Gradients
 from gradscope.plots.outline import Outline, is_long
 from gradscope.plots.paint import Painter
@@ -35,6 +35,7 @@ class Inspection:
     def __init__(self, t: TracerContext, baseline: TracerContext | None = None) -> None:
         require_trace(t, "gs.inspect").require_nodes()
         self.trace, self.baseline, self.recording, self.folding = t, baseline, t.recording, fold(t)
+        self._extent = len(t.ops), len(t.passes)
         gradients = Gradients.of(t, self.folding)
         self.painter = Painter(self.folding, gradients, gradients, Gradients.of_baseline(baseline, t))
         self._show(Outline.readable(self.folding))
@@ -52,6 +53,11 @@ class Inspection:
         # The trace under the clips that are being tried.
         self.replayed = t
         self._under_node_clips = t, gradients
+
+    def require_current(self) -> None:
+        """Raise if the trace was still open, and has recorded more since."""
+        if self._extent != (len(self.trace.ops), len(self.trace.passes)):
+            raise TraceError("The trace has grown since this inspector was made. Call gs.inspect(t) after its block.")
 
     def _show(self, outline: Outline) -> None:
         self.outline, self.drawn = outline, outline.drawn()
@@ -177,7 +183,10 @@ class Inspection:
 
     def show_check(self, result: GradCheckResult) -> None:
         """Paint a result's verdicts, over those of earlier checks."""
-        self.find(list(result.verdicts))
+        nodes = self.recording.nodes
+        checked = [(check.node, check.op) for check in result.checks if check.node is not None]
+        if any(i >= len(nodes) or nodes[i].op.name != op for i, op in checked):
+            raise ArgumentError("That result is from another trace. Check this one, with inspector.check().")
         self.painter = replace(self.painter, verdicts={**self.painter.verdicts, **result.verdicts})
         self.check_result, self.color = result, "verdict"
 

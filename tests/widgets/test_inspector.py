@@ -322,3 +322,33 @@ def test_trying_a_clip_leaves_the_traces_own_at_the_thresholds_of_their_step(ins
     inspector.node_clips = inspector.node_clips | {"b": gs.GlobalNorm(0.5)}
     assert inspector.replayed.gradient("a") == pytest.approx([1.5])
     assert inspector.replayed.gradient("b") == pytest.approx([0.5])
+
+
+def test_the_code_for_a_one_sided_clip_runs(inspect):
+    inspector, namespace = inspect(programs.mlp()), {"gs": gs, "params": None}
+    inspector.clip = gs.ValueClip(-np.inf, 0.1)
+    exec(inspector.clip_code, namespace)
+    assert namespace["debugger"].clip == inspector.clip
+
+
+def test_a_check_or_a_node_of_another_program_is_refused(inspect):
+    inspector = inspect(programs.mlp())
+    with gs.trace() as other:
+        np.sum(np.cosh(gs.tensor([1.0], requires_grad=True))).backward()
+    with pytest.raises(gs.GradscopeError, match="another trace"):
+        inspector.check_result = gs.check_nodes(other)
+    with pytest.raises(gs.GradscopeError, match="another trace"):
+        inspector.selection = other.node(1)
+    assert inspector.check_result is None
+    inspector.selection = programs.mlp().node(1)
+    assert inspector.selection == [inspector.trace.node(1)]
+
+
+def test_an_inspector_says_when_its_trace_has_grown(inspect):
+    w = gs.tensor([1.0], requires_grad=True)
+    with gs.trace() as t:
+        np.sum(w * w).backward()
+        inspector = inspect(t)
+        np.sum(np.exp(w)).backward()
+    with pytest.raises(gs.GradscopeError, match="has grown"):
+        inspector.clip = gs.GlobalNorm(1.0)
