@@ -116,6 +116,9 @@ def find(ev: Evidence) -> None:
             continue
         # A loss may well be a function of one parameter alone. It is weight decay if others get the same.
         penalised = _penalty_lines(ev, p)
+        if penalised and rank in (1, 2) and not (ev.has_data or _has_constant_term(ev)):
+            # Nothing from outside the graph is in the loss, so the value only left it to be logged.
+            continue
         is_decay = (ev.has_data and penalised & decayed) or (rank in (1, 2) and _is_converted(ev, p, ev.exits[at]))
         if rank == 3 or not (ev.norm[p] or (penalised and rank < 0)) or is_decay:
             groups[rank, at].append(p)

@@ -16,7 +16,7 @@ from gradscope.autograd.leaves import owner_of
 from gradscope.autograd.propagation import pullback
 from gradscope.autograd.tape import Pass, conjugated
 from gradscope.backend import Array
-from gradscope.diagnosis.families import SCALINGS, SUMS, TOTALS
+from gradscope.diagnosis.families import LAYERS, SCALINGS, SUMS, TOTALS
 from gradscope.diagnosis.findings import Finding
 from gradscope.ops.regions import GETITEM
 from gradscope.ops.sources import LEAF
@@ -101,11 +101,17 @@ class Evidence:
     def parameters(self) -> list[int]:
         return [i for i in self.recording.parameters if self.tracked[i]]
 
+    def _is_lookup(self, i: int) -> bool:
+        return self.nodes[i].op is GETITEM and bool(self.nodes[i].params["region"].advanced)
+
     @cached_property
     def has_data(self) -> bool:
-        """Whether the loss reads any array besides the parameters and masks."""
+        """Whether the loss reads an array besides the parameters and masks, looks rows up or has a layer."""
         parameters = {self.nodes[p].tensor_id for p in self.parameters}
-        sources = [self.nodes[i] for i in self.upstream(self.roots) if not self.operands[i]]
+        needed = self.upstream(self.roots)
+        if any(self.ops[i] in LAYERS or self._is_lookup(i) for i in needed):
+            return True
+        sources = [self.nodes[i] for i in needed if not self.operands[i]]
         return any(x.tensor_id not in parameters and x.stored.ndim and x.dtype.kind != "b" for x in sources)
 
     @cached_property

@@ -453,3 +453,19 @@ def test_weight_decay_does_not_hide_a_cut_of_the_only_parameter(term, how):
 def test_logging_the_only_parameter_is_no_cut(term):
     path = []
     assert list(decayed(lambda v: path.append(v.numpy()) or term(v))) == []
+
+
+def test_logging_a_parameter_at_the_exact_minimum_is_no_cut():
+    t = traced(lambda w, v: (v.numpy(), np.sum(w**2) + np.sum((0 * v) ** 2))[1])
+    assert "disconnected" not in [finding.kind for finding in gs.diagnose(t)]
+
+
+@pytest.mark.parametrize(
+    "read", [lambda w: w[LABELS], lambda w: nn.functional.embedding(LABELS, w), lambda w: (X > 0) @ w]
+)
+def test_indices_and_binary_features_are_data_beside_which_a_decay_shows(read):
+    params = {name: gs.tensor(W, requires_grad=True) for name in ("users", "items", "v")}
+    with gs.trace(params) as t:
+        score = np.mean(read(params["users"]) * read(params["items"]))
+        (score + sum(np.sum(p**2) for p in params.values())).backward()
+    assert [(finding.kind, finding.param) for finding in gs.diagnose(t)] == [("disconnected", "v")]
