@@ -47,12 +47,12 @@ class TensorObserver:
         self._declare()
 
     def _declare(self) -> list[tuple[str | None, Tensor]]:
-        tensors = named_tensors(self._params)
+        tensors = named_tensors(self._params, tied=True)
         if self._params is None:
             return tensors
         if not tensors:
             raise ArgumentError("params holds no tensors. Pass a module, a dict or a list of them, or leave it out.")
-        self._parameters = []
+        found: dict[Owner, _Parameter] = {}
         for position, (name, tensor) in enumerate(tensors):
             if not tensor.is_leaf:
                 raise ArgumentError(
@@ -61,7 +61,8 @@ class TensorObserver:
                 )
             node = node_of(tensor)
             if node.needs_grad and (owner := owner_of(node)):
-                self._parameters.append(_Parameter(name, node, owner, tensor))
+                found.setdefault(owner, _Parameter(name, node, owner, tensor))
+        self._parameters = list(found.values())
         return tensors
 
     def before_step(self) -> list[Any]:

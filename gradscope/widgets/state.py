@@ -69,7 +69,7 @@ class Inspection:
         return self.report
 
     def set_color(self, mode: str) -> None:
-        if mode not in (modes := self.painter.legends()):
+        if mode not in (modes := list(self.painter.legends())):
             raise ArgumentError(f"color must be one of {', '.join(map(repr, modes))}, not {mode!r}.")
         self.color = mode
 

@@ -244,3 +244,13 @@ def test_a_debugger_is_rebuilt_from_its_state(net):
     assert (vars(rebuilt.clip), rebuilt.clipper.stats) == (vars(debugger.clip), debugger.clipper.stats)
     assert rebuilt.record({"W1": np.array([np.nan])}).skipped
     assert (rebuilt.steps, debugger.steps, debugger.findings[0].steps) == (31, 30, [7])
+
+
+def test_a_tied_parameter_is_clipped_once_and_found_under_each_name():
+    w = gs.tensor([3.0, 4.0], requires_grad=True)
+    debugger = gs.GradientDebugger({"embed": w, "head": w}, clip=gs.GlobalNorm(1))
+    with debugger.step() as step:
+        np.sum(w * w / 2).backward()
+    assert [result.original_norm for result in step.clipping] == [5]
+    np.testing.assert_allclose(gs.to_numpy(w.grad), [0.6, 0.8])
+    assert debugger.trace_at(0).node("head") == debugger.trace_at(0).node("embed")
