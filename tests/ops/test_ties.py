@@ -42,7 +42,8 @@ def test_function_of_a_matrix_has_its_true_gradient_at_a_tie(spelling, f, matrix
 
 
 def test_function_of_a_matrix_by_eig():
-    np.testing.assert_allclose(gs.grad(lambda a: by_eig(np.exp, a)[0, 1])(np.eye(2)), [[0, np.e], [0, 0]])
+    # Newer versions of NumPy give complex results even for real eigenvalues.
+    np.testing.assert_allclose(gs.grad(lambda a: by_eig(np.exp, a)[0, 1].real)(np.eye(2)), [[0, np.e], [0, 0]])
 
 
 def test_gradient_is_found_where_every_upstream_gradient_is_zero():
