@@ -160,7 +160,7 @@ def _rows(arrays: Sequence[Array], chosen: Positions) -> Array:
     return _as_real(_end_to_end([arrays[i] for i in chosen.tolist()])).reshape(len(chosen), -1)
 
 
-def _measure(x: Array) -> tuple[Array, Array, Array, Array]:
+def raw_summary(x: Array) -> tuple[Array, Array, Array, Array]:
     """The sum of squares, the largest and smallest element and the number of zeros, left on the device."""
     flat = _as_real(x).ravel("K")
     # On the host, `argmax` takes a fifth as long as `max` to start, and it too stops at a NaN.
@@ -214,7 +214,7 @@ def _measure_all(arrays: Sequence[Array], sizes: Positions) -> NDArray[np.float6
     alone, stacks = _grouped(arrays, sizes)
     with np.errstate(all="ignore"):
         singly, *stacked = settle(
-            Pending([found for i in alone for found in _measure(arrays[i])]),
+            Pending([found for i in alone for found in raw_summary(arrays[i])]),
             *[Pending(_measure_rows(_rows(arrays, chosen))) for chosen in stacks],
         )
         squares[alone], highest, lowest, zeros[alone] = np.array(singly, float).reshape(-1, 4).T

@@ -34,10 +34,13 @@ def called_by_viewer() -> bool:
     return any(_module(frame).startswith(_VIEWERS) for frame in library_frames())
 
 
+def _is_assigning_item(frame: FrameType) -> bool:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "STORE_SUBSCR"
+
+
 def called_by_assignment() -> bool:
     """Whether the user's running statement is `buffer[index] = value`."""
-    frame = user_frame(sys._getframe(1))
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "STORE_SUBSCR"
+    return _is_assigning_item(user_frame(sys._getframe(1)))
 
 
 def is_shuffling(frame: FrameType) -> bool:
@@ -45,7 +48,7 @@ def is_shuffling(frame: FrameType) -> bool:
     code = frame.f_code
     if code.co_name == "shuffle" and _module(frame) == "random":
         return True
-    return "shuffle" in code.co_names and dis.opname[code.co_code[frame.f_lasti]] != "STORE_SUBSCR"
+    return "shuffle" in code.co_names and not _is_assigning_item(frame)
 
 
 def is_formatting(frame: FrameType) -> bool:

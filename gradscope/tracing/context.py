@@ -313,7 +313,7 @@ class TracerContext(Tape):
         for run in self.passes:
             found = run.local_gradients()
             with np.errstate(all="ignore"):
-                sums = {node: totals[node] + found[node] for node in totals.keys() & found.keys()} if totals else {}
+                sums = {node: totals[node] + found[node] for node in totals.keys() & found.keys()}
             totals |= found
             totals |= sums
         totals |= {recording.nodes[i]: g for i, g in self.final_gradients.items()}

@@ -35,12 +35,12 @@ _RUN = 8
 def _sums(flat: Array) -> list[Array]:
     """What `_direct_moments` needs, left on the array's device."""
     total = flat.sum(dtype=np.float64) if is_gpu_array(flat) else np.einsum("i->", flat)
-    return [stats.sum_of_squares(flat), total, flat.min(), flat.max(), np.count_nonzero(flat == 0)]
+    return [total, *stats.raw_summary(flat)]
 
 
 def _direct_moments(flat: Array, sums: Sequence[Array]) -> tuple[float, ...] | None:
     """The `MOMENTS` of a large array from its sums, or None where those have overflowed or would cancel."""
-    squares, total, low, high, zeros = map(float, sums)
+    total, squares, high, low, zeros = map(float, sums)
     norm, mean = stats.norm_from(squares, flat), total / flat.size
     rms, has_digits_to_spare = norm / math.sqrt(flat.size), is_gpu_array(flat) and flat.itemsize < 8
     if not (math.isfinite(norm) and (abs(mean) <= 0.99 * rms or has_digits_to_spare)):
